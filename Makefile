@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+TORCH ?= 2.13.0
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find native -type f)
 
 # Modules are compiled when they are first used, since most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sanitize clean
+.PHONY: demo test test-torch sanitize clean
 
 demo: $(VENV)/.base
 	$(BIN)/rooftune analyze examples/recordings/bottlenecks
@@ -17,6 +18,14 @@ test: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 2
+
+# In an environment of its own, which sees the other: from PyPI, PyTorch takes several GB.
+test-torch: $(VENV)/.test
+	$(BIN)/python -m venv build/torch
+	build/torch/bin/python -m pip install --quiet --no-compile torch==$(TORCH)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo build/torch/lib/*/site-packages)/project.pth"
+	build/torch/bin/python -m pytest tests/gemm/test_torch.py
 
 sanitize: $(VENV)/.test
 	PYTHON=$(BIN)/python scripts/sanitize address

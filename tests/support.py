@@ -5,6 +5,7 @@ import csv
 import io
 import json
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,14 @@ from rooftune.cli import main
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLES = ROOT / "examples"
 RECORDINGS = EXAMPLES / "recordings"
+
+
+def cuda_includes():
+    """The compiler's options for CUDA's headers."""
+    folders = [Path(folder, "cu13/include") for folder in find_spec("nvidia").submodule_search_locations]
+    if not any((folder / "cuda.h").exists() for folder in folders):
+        pytest.skip("needs CUDA's headers, from the extra `test`")
+    return [f"-I{folder}" for folder in folders]
 
 
 def shared(relative):

@@ -5,6 +5,7 @@ Workers import it afresh, so it is steered by the environment. TOY holds JSON:
            uncompilable}
   absent   true for an emulated device
   gpus     the names of several devices. The file LOG.gpus then gets the number of each that is used.
+  native   true for launches that can be packed
   delay    seconds that a validation takes
   log      a file that gets a line for each call of the bench
 """
@@ -18,11 +19,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rooftune.errors import RooftuneError
-from rooftune.gemm.backend import Binary, Device, Kernel, Rejection, Solution, Timing
+from rooftune.gemm.backend import Binary, Device, Enqueue, Kernel, Packed, Rejection, Solution, Timing
 from rooftune.gemm.problem import Activation, DType, Matrix
 
 TILES = (8, 16, 32, 64, 128)
 TYPICAL = Device("toy1", "Toy", 4, 1 << 30)
+PACKS = []
 
 
 def setting(name, default=None):
@@ -165,12 +167,26 @@ class Launch:
         compute(self.problem, a, b, c, d, alpha, beta, scales)
 
 
+class NativeLaunch(Launch):
+    """Its packed form is a number in PACKS."""
+
+    def packed(self, a, b, c, d, alpha, beta):
+        PACKS.append((self, alpha, beta))
+        return Packed(enqueue, bytes(ctypes.c_int(len(PACKS) - 1)))
+
+
+@Enqueue
+def enqueue(content, addresses, stream):
+    launch, alpha, beta = PACKS[ctypes.c_int.from_address(content).value]
+    launch(*addresses[:4], alpha, beta, addresses[4] if launch.workspace else 0, stream)
+
+
 class Launcher:
     def bind(self, solution, binaries, problem):
         assert Generator().serves(solution, problem)
         assert not problem.d.overlaps_itself
         assert binaries[0].files[".bin"].decode() == Generator().kernels(solution)[0].source
-        return Launch(problem, 256 * (solution.parameters["split"] - 1))
+        return (NativeLaunch if setting("native") else Launch)(problem, 256 * (solution.parameters["split"] - 1))
 
 
 def detect(ordinal):

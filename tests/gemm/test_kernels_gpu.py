@@ -1,6 +1,7 @@
 """The NVIDIA kernels on seeded random problems, and what becomes of broken ones. Also run under compute-sanitizer."""
 
 import csv
+import ctypes
 from contextlib import closing
 
 import pytest
@@ -46,6 +47,17 @@ def compilers(device, request):
         yield compilers
 
 
+class Natively:
+    """A launch that is packed for other addresses than those that it runs on."""
+
+    def __init__(self, launch):
+        self.launch, self.workspace = launch, launch.workspace
+
+    def __call__(self, a, b, c, d, alpha, beta, workspace, stream):
+        enqueue, content = self.launch.packed(a + 16, b + 4096, c + 32, d + (1 << 32), alpha, beta)
+        assert enqueue(content, (ctypes.c_uint64 * 5)(a, b, c, d, workspace), stream) is None
+
+
 @pytest.mark.parametrize("kind", cases.TYPES, ids=lambda kind: kind.name)
 def test_random_problems(device, bench, compilers, kind):
     if isinstance(nvidia.generator(device).fallback(kind), Rejection):
@@ -56,6 +68,9 @@ def test_random_problems(device, bench, compilers, kind):
             validation = bench.validate(solution, compilers.binaries(solution), 3)
             assert validation.passed, (solution.name, problem, validation)
             assert validation.checked == problem.outputs
+            if not kind.is_scaled:
+                validation = bench.checker.validate(Natively(bench._launches[solution]), bench._workspace, 3)
+                assert validation.passed, ("packed", solution.name, problem, validation)
 
 
 STORE = "element = narrow<Output>(sum);"

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from support import cli
@@ -59,7 +60,29 @@ def assert_served_and_right(results, expected, least):
 
 
 def test_forward_and_backward_under_autocast(torch, model, expected):
-    assert_served_and_right(step(torch, *model), expected, 3)
+    first, repeated = step(torch, *model), step(torch, *model)
+    assert_served_and_right(first, expected, 6)
+    assert all(map(torch.equal, first, repeated))
+
+
+def test_repeated_calls_skip_python_and_keep_to_the_callers_stream_in_any_thread(torch, model, expected, monkeypatch):
+    layer, x = model
+    late, results = torch.zeros_like(x).requires_grad_(), []
+    step(torch, layer, late)
+    torch.cuda.synchronize()
+    monkeypatch.delattr(rooftune.gemm.Library, "gemm")
+
+    def work():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)
+            late.detach().copy_(x)
+            results.extend(step(torch, layer, late))
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    torch.cuda.synchronize()
+    assert_served_and_right(results, expected, 6)
 
 
 def test_in_a_cuda_graph(torch, model, expected):

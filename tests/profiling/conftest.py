@@ -1,10 +1,8 @@
 import ctypes
 import subprocess
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, cuda_includes
 
 from rooftune.collect.nvidia import injection
 from rooftune.errors import RooftuneError
@@ -21,15 +19,12 @@ def cupti():
 @pytest.fixture(scope="session")
 def libraries(cupti, tmp_path_factory):
     """The driver under its own name and under one that no other test would load, and a CUPTI that leads to it."""
-    includes = [Path(folder, "cu13/include") for folder in find_spec("nvidia").submodule_search_locations]
-    if not any((folder / "cuda.h").exists() for folder in includes):
-        pytest.skip("needs CUDA's headers, from the extra `test`")
     folder = tmp_path_factory.mktemp("driver")
 
     def build(*words):
         subprocess.run(["g++", "-w", "-fPIC", "-std=c++17", *words], cwd=folder, check=True)
 
-    build("-c", *(f"-I{each}" for each in includes), ROOT / "tests/doubles/cuda_driver.cpp")
+    build("-c", *cuda_includes(), ROOT / "tests/doubles/cuda_driver.cpp")
     for name in ("libcuda.so.1", "libdouble.so"):
         build("-shared", "cuda_driver.o", f"-Wl,-soname,{name}", "-o", name)
     for name, soname in (("cupti.so", "libcupti.so.13"), ("libcheckpoint.so", "libcheckpoint.so")):

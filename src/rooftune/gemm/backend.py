@@ -1,13 +1,14 @@
 """What the search and the library ask of a vendor's back end, and the records that pass between them.
 
 A back end is a module with the functions of `Backend`. Importing it needs no GPU and no compiler. Every record
-can be pickled, since compilers and benches run in worker processes.
+of the search can be pickled, since compilers and benches run in worker processes.
 """
 
+import ctypes
 import hashlib
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, Protocol, cast
+from typing import Annotated, Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import msgspec
 from msgspec import Meta, Struct
@@ -112,6 +113,17 @@ class Scales(NamedTuple):
     b_step: int = 0
 
 
+# Takes a `Packed`'s content, the addresses of A, B, C, D and the workspace, and a stream. Gives null, or what failed.
+Enqueue = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64), ctypes.c_void_p)
+
+
+class Packed(NamedTuple):
+    """A launch with its alpha and beta, which native code can repeat on other addresses of the same alignment."""
+
+    enqueue: Any  # an `Enqueue` that lives as long as the process
+    content: bytes
+
+
 class Generator(Protocol):
     """Solutions for one device. Pure functions that need no GPU, and only `compile` needs a compiler."""
 
@@ -194,6 +206,14 @@ class ScaledLaunch(Protocol):
     def __call__(
         self, a: int, b: int, c: int, d: int, alpha: float, beta: float, workspace: int, stream: int, scales: Scales
     ) -> None: ...
+
+
+@runtime_checkable
+class PackableLaunch(Protocol):
+    """What a `Launch` may be able to do too."""
+
+    def packed(self, a: int, b: int, c: int, d: int, alpha: float, beta: float) -> Packed:
+        """The addresses are those of any call."""
 
 
 class Launcher(Protocol):

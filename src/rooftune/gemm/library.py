@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, TypeVar, cast
 from rooftune.errors import RooftuneError, inside
 from rooftune.gemm import layout, stored
 from rooftune.gemm.arrays import NAMES, Array, Framework, dtype_of, framework_of
-from rooftune.gemm.backend import Device, Launch, ScaledLaunch, Scales
+from rooftune.gemm.backend import Device, Launch, PackableLaunch, Packed, ScaledLaunch, Scales
 from rooftune.gemm.devices import module_of, present_devices
 from rooftune.gemm.layout import View
 from rooftune.gemm.loaded import Binaries, Loaded, log, read_kernels
@@ -46,6 +46,17 @@ class _Call:
     whole: bool  # whether alpha and beta must be whole numbers
     spans: tuple[int, int, int, int]  # of a, b, c and out, in bytes
     c_may_be_out: bool
+
+
+class Repeatable(NamedTuple):
+    """What native code needs to do as `Library._run` does."""
+
+    packed: Packed
+    workspace: int
+    spans: tuple[int, int, int, int]
+    reads_c: bool
+    c_may_be_out: bool
+    swapped: bool
 
 
 class Library:
@@ -112,7 +123,7 @@ class Library:
         return self._run(a, b, c, out, _Options(float(alpha), beta, activation, tf32, scale_a, scale_b))
 
     def _run(self, a: Array, b: Array, c: Array | None, out: Array | None, options: _Options) -> Array:
-        alpha, beta, activation, tf32, scale_a, scale_b = options
+        alpha, beta, _, _, scale_a, scale_b = options
         arrays = self._frameworks.get(type(a)) or self._framework(a)
         try:
             inputs = arrays.layout(a), arrays.layout(b), None if c is None else arrays.layout(c)
@@ -120,8 +131,7 @@ class Library:
                 out = arrays.empty(a, *(self._results.get(inputs) or self._result(inputs, a, b, c)))
             at_a, at_b, at_out = arrays.address(a), arrays.address(b), arrays.address(out)
             at_c = arrays.address(c) if beta else at_out
-            offsets = at_a % ALIGNMENT, at_b % ALIGNMENT, at_c % ALIGNMENT, at_out % ALIGNMENT
-            key = inputs, arrays.layout(out), offsets, not beta, activation, tf32
+            key = _key(inputs, arrays.layout(out), at_a, at_b, at_c, at_out, options)
         except (AttributeError, TypeError):
             _require_one_framework(a, b, c, out)
             raise
@@ -169,17 +179,35 @@ class Library:
         return out
 
     def _may_be_tuned(self, a: Array, b: Array) -> bool:
-        """By their sizes alone. This and `_tuned` are for rooftune.torch."""
+        """By their sizes alone. This and the next two are for rooftune.torch."""
         return (a.shape[-1], math.prod(a.shape[:-1]) * b.shape[-1]) in self._volumes
 
-    def _tuned(self, a: Array, b: Array, c: Array | None, out: Array, *, tf32: bool) -> Choice | None:
-        """What won at the very size of this call, if that was tuned."""
+    def _tuned(self, a: Array, b: Array, c: Array | None, out: Array, *, tf32: bool) -> tuple[str, bool]:
+        """The name of what won at the very size of this call, if that was tuned, and whether it is repeatable."""
         options = _Options(beta=float(c is not None), tf32=tf32)
         try:
             call = self._plan(self._framework(a), a, b, c, out, options)
         except RooftuneError:
+            return "", False
+        if isinstance(call, str) or not call.choice.tuned:
+            return "", False
+        return call.choice.solution.name, isinstance(call.launch, PackableLaunch)
+
+    def _repeatable(
+        self, a: Array, b: Array, c: Array | None = None, *, out: Array, tf32: bool, alpha: float = 1, beta: float = 1
+    ) -> Repeatable | None:
+        """For a call that `gemm` has just taken. Nothing where it needs a copy, or cannot be launched natively."""
+        arrays = self._frameworks[type(a)]
+        options = _Options(float(alpha), 0.0 if c is None else float(beta), tf32=tf32)
+        inputs = arrays.layout(a), arrays.layout(b), None if c is None else arrays.layout(c)
+        at_a, at_b, at_c, at_out = map(arrays.address, (a, b, c if options.beta else out, out))
+        call = self._calls.get(_key(inputs, arrays.layout(out), at_a, at_b, at_c, at_out, options))
+        if not (isinstance(call, _Call) and isinstance(call.launch, PackableLaunch)):
             return None
-        return call.choice if isinstance(call, _Call) and call.choice.tuned else None
+        if call.swapped:
+            at_a, at_b = at_b, at_a
+        packed = call.launch.packed(at_a, at_b, at_c, at_out, options.alpha, options.beta)
+        return Repeatable(packed, call.workspace, call.spans, bool(options.beta), call.c_may_be_out, call.swapped)
 
     def _framework(self, array: Array) -> Framework:
         return self._frameworks.setdefault(type(array), framework_of(array)())
@@ -247,6 +275,12 @@ class Library:
                 f"{self._folder} has no kernels for {wanted}, only for {listed}. "
                 "Convert the arrays, or tune that type too."
             )
+
+
+def _key(inputs: object, out: object, at_a: int, at_b: int, at_c: int, at_out: int, options: _Options) -> object:
+    """Of the calls that share a `_Call`, from their arrays' layouts and addresses."""
+    offsets = at_a % ALIGNMENT, at_b % ALIGNMENT, at_c % ALIGNMENT, at_out % ALIGNMENT
+    return inputs, out, offsets, not options.beta, options.activation, options.tf32
 
 
 def _views(arrays: Framework, given: dict[str, Array]) -> dict[str, View]:

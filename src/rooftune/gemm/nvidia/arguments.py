@@ -14,31 +14,31 @@ TENSOR_MAP_BYTES = 128
 _SCALARS = {DType.f32: ctypes.c_float, DType.f64: ctypes.c_double, DType.i32: c_int32}
 
 
-def _structure(name: str, *groups: tuple[Any, str]) -> type[Structure]:
+def structure(name: str, *groups: tuple[Any, str]) -> type[Structure]:
     """Each group is a type and the names of the fields that have it."""
     fields = [(field, kind) for kind, names in groups for field in names.split()]
     return type(name, (Structure,), {"_fields_": fields})
 
 
-Divisor = _structure("Divisor", (c_uint32, "value multiplier shift"))
-Schedule = _structure(
+Divisor = structure("Divisor", (c_uint32, "value multiplier shift"))
+Schedule = structure(
     "Schedule",
     (c_int32, "items"),
     (Divisor, "tiles slices band_size band last_band"),
     (c_int32, "whole_bands tiles_x steps longer_parts step_gap"),
 )
-Operand = _structure("Operand", (c_uint64, "first"), (c_int64, "ld stride"))
-Source = _structure("Source", (Divisor, "users"), (c_int32, "batched read_once"))
-Factors = _structure("Factors", (c_uint64, "first"), (c_int64, "step"))
-Copy = _structure(
+Operand = structure("Operand", (c_uint64, "first"), (c_int64, "ld stride"))
+Source = structure("Source", (Divisor, "users"), (c_int32, "batched read_once"))
+Factors = structure("Factors", (c_uint64, "first"), (c_int64, "step"))
+Copy = structure(
     "Copy",
     (c_uint64, "source target"),
     (c_int64, "ld stride span target_ld step"),
     (Divisor, "rows columns"),
     (c_int32, "length lines pieces blocks transposes"),
 )
-Copies = _structure("Copies", (Copy, "first second"))
-View = _structure("View", (c_uint64, "first"), (c_int64, "rows columns batches row_step column_step stride"))
+Copies = structure("Copies", (Copy, "first second"))
+View = structure("View", (c_uint64, "first"), (c_int64, "rows columns batches row_step column_step stride"))
 
 
 def divisor(value: int) -> Structure:
@@ -50,7 +50,7 @@ def divisor(value: int) -> Structure:
 
 @cache
 def result(compute: DType) -> type[Structure]:
-    return _structure(
+    return structure(
         "Result",
         (c_uint64, "d c partials"),
         (c_int64, "ldd ldc stride_d stride_c"),
@@ -62,7 +62,7 @@ def result(compute: DType) -> type[Structure]:
 
 @cache
 def hopper(compute: DType) -> type[Structure]:
-    return _structure(
+    return structure(
         "HopperArguments",
         (ctypes.c_uint8 * TENSOR_MAP_BYTES, "map_x map_y map_d"),
         (result(compute), "result"),
@@ -76,13 +76,13 @@ def hopper(compute: DType) -> type[Structure]:
 
 @cache
 def multistage(compute: DType) -> type[Structure]:
-    return _structure(
+    return structure(
         "MultistageArguments", (Operand, "x y"), (result(compute), "result"), (Schedule, "schedule"), (c_int32, "k")
     )
 
 
 @cache
 def slices(compute: DType) -> type[Structure]:
-    return _structure(
+    return structure(
         "Slices", (result(compute), "result"), (Divisor, "patches_x patches_y"), (c_int32, "patches count")
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from rooftune.cuda import driver
 from rooftune.cuda.driver import call, cu
-from rooftune.gemm.backend import Binary, Device, Scales, Solution
+from rooftune.gemm.backend import Binary, Device, Packed, Scales, Solution
 from rooftune.gemm.nvidia import arguments
 from rooftune.gemm.nvidia.arguments import divisor
 from rooftune.gemm.nvidia.cards import card_of
@@ -16,13 +16,14 @@ from rooftune.gemm.nvidia.design import LINE_BYTES, Design, Family, ceil_div
 from rooftune.gemm.nvidia.model import would_crowd
 from rooftune.gemm.nvidia.plan import Operand, Plan
 from rooftune.gemm.nvidia.source import entry_name
+from rooftune.gemm.nvidia.steps import WORKSPACE, A, B, C, D, Place, Step, pack
 from rooftune.gemm.problem import ALIGNMENT, DType, Problem
 
 _COPY_THREADS, _COPY_PIECES, _SQUARE_LINES = 256, 1024, 64  # of a block of align_operands
 _SUM_WARPS = 16  # the most in a block of sum_slices
 _SUPPORT_SHARED_BYTES = _SUM_WARPS * 1024  # the most that those two declare
 _FEW_BLOCKS = 3  # for each multiprocessor
-_REMEMBERED = 256  # tensor maps of one operand, or streams of one launch
+_REMEMBERED = 256  # tensor maps of one operand, since programs reuse addresses
 
 
 class CudaLauncher:
@@ -54,34 +55,27 @@ def _despite_capture() -> Iterator[None]:
         cu.cuThreadExchangeStreamCaptureMode(before)
 
 
-class _Step:
-    """One kernel with its grid, and the arguments that are the same for every call."""
-
-    def __init__(self, kernel: driver.Kernel, template: ctypes.Structure, configure: Callable[[], Any]) -> None:
-        self._kernel, self._template = kernel, template
-        # A launch writes its stream into the configuration, so threads on different streams cannot share one.
-        self._configuration = lru_cache(_REMEMBERED)(lambda stream: configure())
-
-    def arguments(self) -> Any:
-        return type(self._template).from_buffer_copy(self._template)
-
-    def enqueue(self, filled: ctypes.Structure, stream: int) -> None:
-        self._kernel.launch_with(self._configuration(stream), [filled], stream)
-
-
 class BoundSolution:
     def __init__(self, launcher: CudaLauncher, plan: Plan, product: driver.Module, support: driver.Module) -> None:
         self._launcher, self._plan = launcher, plan
         self._early = launcher.card.capability >= 90
         self._context = launcher.gpu.context
         self._is_integer = plan.problem.type.compute.is_integer
-        self._y_offset, self._partials_offset = plan.x.copy_bytes, plan.x.copy_bytes + plan.y.copy_bytes
         self.workspace = plan.workspace
-        self._sum = self._sum_step(support)
-        if plan.problem.k and plan.problem.outputs:
-            self._copy = self._copy_step(support) if plan.x.copied or plan.y.copied else None
-            self._maps = _TensorMaps(plan) if plan.design.family == Family.wgmma else None
-            self._product = self._hopper_step(product) if self._maps else self._multistage_step(product)
+        self._copy: Step | None = None
+        self._multiplying: list[Step] = []
+        self._scaling = [self._sum_step(support, 0)] if plan.patches else []  # D = beta C
+        if plan.patches and plan.steps:
+            given = (Place(B), Place(A)) if plan.design.swap else (Place(A), Place(B))
+            copies = Place(WORKSPACE), Place(WORKSPACE, plan.x.copy_bytes)
+            x, y = copies[0] if plan.x.copied else given[0], copies[1] if plan.y.copied else given[1]
+            if plan.x.copied or plan.y.copied:
+                self._copy = self._copy_step(support, given, copies)
+                self._multiplying.append(self._copy)
+            product_step = self._hopper_step if plan.design.family == Family.wgmma else self._multistage_step
+            self._multiplying.append(product_step(product, x, y))
+            if plan.slices > 1:
+                self._multiplying.append(self._sum_step(support, plan.slices))
 
     def __call__(
         self,
@@ -95,69 +89,73 @@ class BoundSolution:
         stream: int,
         scales: Scales | None = None,
     ) -> None:
-        plan = self._plan
-        if not plan.patches:
-            return
-        scalars = (int(alpha), int(beta)) if self._is_integer else (alpha, beta)
-        # As in BLAS, alpha = 0 reads neither A nor B.
-        multiplies = bool(plan.steps and alpha)
-        partials = workspace + self._partials_offset if multiplies and plan.slices > 1 else 0
-        factors = scales and ((scales[2:], scales[:2]) if plan.design.swap else (scales[:2], scales[2:]))
         call(cu.cuCtxPushCurrent, self._context)
         try:
-            if multiplies:
-                x, y = self._aligned(*((b, a) if plan.design.swap else (a, b)), workspace, stream)
-                filled = _with_result(self._product, d, c, partials, scalars, factors)
-                if self._maps:
-                    filled.map_x, filled.map_y, filled.map_d = self._maps.at(x, y, d)
-                else:
-                    filled.x.first, filled.y.first = x, y
-                self._product.enqueue(filled, stream)
-            if partials or not multiplies:
-                filled = _with_result(self._sum, d, c, partials, scalars if multiplies else (0, scalars[1]), factors)
-                filled.count = plan.slices if multiplies else 0
-                self._sum.enqueue(filled, stream)
+            for step, filled in self._filled((a, b, c, d, workspace), alpha, beta, scales):
+                step.enqueue(filled, stream)
         finally:
             cu.cuCtxPopCurrent()
 
-    def _aligned(self, x: int, y: int, workspace: int, stream: int) -> tuple[int, int]:
-        if not self._copy:
-            return x, y
-        copies = self._copy.arguments()
-        copies.first.source, copies.first.target = x, workspace
-        copies.second.source, copies.second.target = y, workspace + self._y_offset
-        self._copy.enqueue(copies, stream)
-        return copies.first.target if self._plan.x.copied else x, copies.second.target if self._plan.y.copied else y
+    def packed(self, a: int, b: int, c: int, d: int, alpha: float, beta: float) -> Packed:
+        workspace = d - d % ALIGNMENT  # A tensor map needs some address, which each call then replaces.
+        with self._launcher.gpu.current():
+            steps = [step.packed(filled) for step, filled in self._filled((a, b, c, d, workspace), alpha, beta, None)]
+        return pack(int(self._context), steps)
 
-    def _step(
-        self, kernel: driver.Kernel, template: Any, grid: int, block: driver.Dimensions, cluster: int = 1
-    ) -> _Step:
-        return _Step(kernel, template, lambda: kernel.configure(grid, block, cluster=cluster, early=self._early))
+    def _filled(
+        self, addresses: Sequence[int], alpha: float, beta: float, scales: Scales | None
+    ) -> Iterator[tuple[Step, Any]]:
+        multiplies = alpha and self._multiplying  # As in BLAS, alpha = 0 reads neither A nor B.
+        scalars = alpha if multiplies else 0, beta
+        for step in multiplies or self._scaling:
+            filled = step.arguments(addresses)
+            if step is not self._copy:
+                result = filled.result
+                result.alpha, result.beta = map(int, scalars) if self._is_integer else scalars
+                if scales:
+                    of_a, of_b = scales[:2], scales[2:]
+                    result.factors_x, result.factors_y = (of_b, of_a) if self._plan.design.swap else (of_a, of_b)
+            yield step, filled
+
+    def _product_step(
+        self, kernel: driver.Kernel, template: Any, places: dict[str, Place], grid: int, cluster: int = 1
+    ) -> Step:
+        places = places | _result_places(self._plan, self._plan.slices > 1)
+        return Step(kernel, template, places, grid, (self._plan.design.threads, 1, 1), cluster, self._early)
 
     def _spread_step(
-        self, support: driver.Module, name: str, template: Any, grid: int, block: driver.Dimensions
-    ) -> _Step:
+        self,
+        support: driver.Module,
+        name: str,
+        template: Any,
+        places: dict[str, Place],
+        grid: int,
+        block: tuple[int, int, int],
+    ) -> Step:
         """A kernel that starts early would crowd onto the few idle multiprocessors. Unused shared memory forbids it."""
         card = self._launcher.card
         kernel = support.kernel(name, self._launcher.gpu.shared_bytes_per_block - _SUPPORT_SHARED_BYTES)
         together = ceil_div(grid, card.multiprocessors)
         crowds = self._early and 0 < together <= _FEW_BLOCKS
         kernel.shared_bytes = card.shared_bytes // (together + 1) if crowds else 0
-        return self._step(kernel, template, grid, block)
+        return Step(kernel, template, places, grid, block, 1, self._early)
 
-    def _copy_step(self, support: driver.Module) -> _Step:
-        copies = arguments.Copies(_copy(self._plan.x), _copy(self._plan.y))
-        blocks = copies.first.blocks + copies.second.blocks
-        return self._spread_step(support, "align_operands", copies, blocks, _COPY_THREADS)
+    def _copy_step(self, support: driver.Module, sources: Sequence[Place], targets: Sequence[Place]) -> Step:
+        template = arguments.Copies(_copy(self._plan.x), _copy(self._plan.y))
+        names = "first.source", "second.source", "first.target", "second.target"
+        places = dict(zip(names, (*sources, *targets), strict=True))
+        blocks = template.first.blocks + template.second.blocks
+        return self._spread_step(support, "align_operands", template, places, blocks, (_COPY_THREADS, 1, 1))
 
-    def _sum_step(self, support: driver.Module) -> _Step:
+    def _sum_step(self, support: driver.Module, slices: int) -> Step:
         plan = self._plan
         template = arguments.slices(plan.problem.type.compute)(
-            _result(plan), divisor(plan.patches_x), divisor(plan.patches_y), plan.patches
+            _result(plan), divisor(plan.patches_x), divisor(plan.patches_y), plan.patches, slices
         )
         ways = min(ceil_div(plan.slices, 8), _SUM_WARPS)  # a warp loads 8 slices at once
         patches = max(1, min(_SUM_WARPS // ways, ceil_div(plan.patches, self._launcher.card.multiprocessors)))
-        return self._spread_step(support, "sum_slices", template, ceil_div(plan.patches, patches), (32, ways, patches))
+        places, grid = _result_places(plan, slices > 0), ceil_div(plan.patches, patches)
+        return self._spread_step(support, "sum_slices", template, places, grid, (32, ways, patches))
 
     def _kernel(self, product: driver.Module) -> driver.Kernel:
         design, type = self._plan.design, self._plan.problem.type
@@ -169,13 +167,14 @@ class BoundSolution:
         kernel.shared_bytes = max(design.shared_bytes(type), least)
         return kernel
 
-    def _multistage_step(self, product: driver.Module) -> _Step:
+    def _multistage_step(self, product: driver.Module, x: Place, y: Place) -> Step:
         plan = self._plan
-        x, y = (arguments.Operand(0, side.ld, side.stride if side.matrices > 1 else 0) for side in (plan.x, plan.y))
-        template = arguments.multistage(plan.problem.type.compute)(x, y, _result(plan), _schedule(plan), plan.problem.k)
-        return self._step(self._kernel(product), template, plan.items, plan.design.threads)
+        sides = (arguments.Operand(0, side.ld, side.stride if side.matrices > 1 else 0) for side in (plan.x, plan.y))
+        structure = arguments.multistage(plan.problem.type.compute)
+        template = structure(*sides, _result(plan), _schedule(plan), plan.problem.k)
+        return self._product_step(self._kernel(product), template, {"x.first": x, "y.first": y}, plan.items)
 
-    def _hopper_step(self, product: driver.Module) -> _Step:
+    def _hopper_step(self, product: driver.Module, x: Place, y: Place) -> Step:
         plan, design, kernel = self._plan, self._plan.design, self._kernel(product)
         template = arguments.hopper(plan.problem.type.compute)(
             result=_result(plan),
@@ -196,17 +195,12 @@ class BoundSolution:
             clusters = min(plan.items, kernel.resident_blocks(design.threads) * self._launcher.gpu.multiprocessors)
         template.x = _source(plan, plan.x, min(plan.band, clusters), plan.tiles_y)
         template.y = _source(plan, plan.y, min(plan.tiles_x, clusters // plan.band), plan.tiles_x)
-        return self._step(kernel, template, clusters * design.cluster, design.threads, design.cluster)
+        return self._product_step(kernel, template, _tensor_maps(plan, x, y), clusters * design.cluster, design.cluster)
 
 
-def _with_result(step: _Step, d: int, c: int, partials: int, scalars: tuple[float, float], factors: Any) -> Any:
-    filled = step.arguments()
-    result = filled.result
-    result.d, result.c, result.partials = d, c, partials
-    result.alpha, result.beta = scalars
-    if factors:
-        result.factors_x, result.factors_y = factors
-    return filled
+def _result_places(plan: Plan, with_partials: bool) -> dict[str, Place]:
+    partials = {"result.partials": Place(WORKSPACE, plan.x.copy_bytes + plan.y.copy_bytes)} if with_partials else {}
+    return {"result.d": Place(D), "result.c": Place(C), **partials}
 
 
 def _result(plan: Plan) -> ctypes.Structure:
@@ -268,23 +262,18 @@ def _stores_by_map(plan: Plan) -> bool:
     return plan.design.parks(plan.problem.type) and d.alignment == ALIGNMENT and d.rows * d.dtype.size % ALIGNMENT == 0
 
 
-class _TensorMaps:
-    """The copy engine's descriptions of x, y and D. Programs reuse addresses, so they are remembered."""
-
-    def __init__(self, plan: Plan) -> None:
-        design, type = plan.design, plan.problem.type
-        x_k_major, y_k_major = design.k_major(type)
-        square = LINE_BYTES // type.input.size
-        self._x = _encoder(plan.x, (design.tile_x if x_k_major else square) // design.cluster_y)
-        self._y = _encoder(plan.y, (design.tile_y if y_k_major else square) // design.cluster_x)
-        self._d = _encoder(Operand.of(plan.problem.d), 64) if _stores_by_map(plan) else None
-
-    def at(self, x: int, y: int, d: int) -> tuple[Any, Any, Any]:
-        map_x = self._x(x)
-        return map_x, self._y(y), self._d(d) if self._d else map_x
+def _tensor_maps(plan: Plan, x: Place, y: Place) -> dict[str, Place]:
+    """The copy engine's descriptions of x, y and D."""
+    design, type = plan.design, plan.problem.type
+    x_k_major, y_k_major = design.k_major(type)
+    square = LINE_BYTES // type.input.size
+    x = x._replace(encode=_encoder(plan.x, (design.tile_x if x_k_major else square) // design.cluster_y))
+    y = y._replace(encode=_encoder(plan.y, (design.tile_y if y_k_major else square) // design.cluster_x))
+    d = Place(D, encode=_encoder(Operand.of(plan.problem.d), 64)) if _stores_by_map(plan) else x
+    return {"map_x": x, "map_y": y, "map_d": d}
 
 
-def _encoder(operand: Operand, box_lines: int) -> Callable[[int], Any]:
+def _encoder(operand: Operand, box_lines: int) -> Callable[[int], bytes]:
     size = operand.source.dtype.size
     # As TFLOAT32, values are rounded on their way in. wgmma would truncate them.
     element = "TFLOAT32" if operand.source.dtype == DType.tf32 else f"UINT{8 * size}"
@@ -301,9 +290,8 @@ def _encoder(operand: Operand, box_lines: int) -> Callable[[int], Any]:
     )
 
     @lru_cache(_REMEMBERED)
-    def encode(address: int) -> Any:
+    def encode(address: int) -> bytes:
         encoded = call(cu.cuTensorMapEncodeTiled, data_type, 3, address, *layout)
-        content = ctypes.string_at(encoded.getPtr(), arguments.TENSOR_MAP_BYTES)
-        return (ctypes.c_uint8 * arguments.TENSOR_MAP_BYTES).from_buffer_copy(content)
+        return ctypes.string_at(encoded.getPtr(), arguments.TENSOR_MAP_BYTES)
 
     return encode

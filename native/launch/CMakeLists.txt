@@ -1,0 +1,1 @@
+add_guest_library(launch enqueue.cpp)

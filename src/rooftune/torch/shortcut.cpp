@@ -1,0 +1,291 @@
+// Stands in front of the router, and does with each call what the router did with the first like it, with no Python.
+// PyTorch's stable C interface cannot take addmm's scalars, so shortcut.py compiles this for the PyTorch at hand.
+#include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/addmm_ops.h>
+#include <ATen/ops/bmm_ops.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/mm_ops.h>
+#include <torch/csrc/api/include/torch/version.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace {
+
+constexpr size_t kMostRules = 8192; // For a program whose sizes keep changing.
+constexpr int64_t kAlignment = 16;  // ALIGNMENT of gemm/problem.py.
+
+using Enqueue = const char *(*)(const void *packed, const int64_t *addresses, void *stream);
+using GetStream = int32_t (*)(int32_t device, void **stream);
+
+struct Terms { // `_Terms` of shortcut.py.
+  Enqueue enqueue;
+  GetStream get_stream;
+  int64_t workspace, span_a, span_b, span_c, span_out, reads_c, c_may_be_out, swapped;
+};
+
+struct Launch {
+  Terms terms;
+  std::string packed;
+};
+
+struct Counts {
+  std::atomic<uint64_t> served, passed;
+};
+
+struct Rule {
+  Counts *counts = nullptr;             // Null for a call that only the router can judge.
+  std::shared_ptr<const Launch> launch; // Null where calls go to PyTorch.
+  bool by_sizes = false;                // Whether all go there whose operands have these sizes and this type.
+};
+
+uint64_t mixed(uint64_t hash, int64_t word) { return (std::rotl(hash, 29) ^ word) * 0x9e3779b97f4a7c15; }
+
+struct Key { // All that the router may look at.
+  bool tf32;
+  uint64_t hash = 0;
+  size_t size = 0;
+  int64_t words[40]; // Four tensors take 32.
+
+  void add(int64_t word) {
+    words[size++] = word;
+    hash = mixed(hash, word);
+  }
+  bool operator==(const Key &other) const { return size == other.size && std::equal(words, words + size, other.words); }
+};
+
+struct Hash {
+  size_t operator()(const Key &key) const { return key.hash; }
+};
+
+// Neither it nor a Kernel is ever deleted, since another thread may be inside a call when it is withdrawn.
+struct Shortcut {
+  c10::DispatchKey dispatch_key;
+  std::vector<std::function<void()>> installers;
+  std::optional<torch::Library> registry;
+  std::mutex mutex;
+  std::unordered_map<Key, Rule, Hash> rules;
+  std::unordered_map<uint64_t, Counts> sites;
+
+  std::optional<Rule> rule_for(const Key &key) {
+    std::lock_guard lock(mutex);
+    auto found = rules.find(key);
+    return found == rules.end() ? std::nullopt : std::optional(found->second);
+  }
+};
+
+thread_local const Key *question; // The call that the router is deciding on this thread.
+
+// Calls that go to PyTorch need no lock. One that is mistaken for them by its hash still gets the right result.
+thread_local struct Passed {
+  uint64_t hash;
+  Counts *counts;
+} recently_passed[256];
+
+Passed &slot_for(uint64_t hash) { return recently_passed[hash >> 56]; }
+
+bool count_if_passed(uint64_t hash) {
+  const Passed &passed = slot_for(hash);
+  return passed.hash == hash && passed.counts && ++passed.counts->passed;
+}
+
+struct Asking {
+  const Key *before;
+  ~Asking() { question = before; }
+};
+
+bool allows_tf32() {
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 9
+  return at::globalContext().float32Precision("cuda", "matmul") == "tf32";
+#else
+  const auto precision = at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL);
+  return precision == at::Float32Precision::TF32;
+#endif
+}
+
+int64_t address_of(const at::Tensor &tensor) { return reinterpret_cast<int64_t>(tensor.const_data_ptr()); }
+
+// These give false for an argument that only the router can judge.
+bool describe(const at::Scalar &scalar, Key &key) {
+  if (scalar.isComplex() || scalar.isSymbolic())
+    return false;
+  key.add(std::bit_cast<int64_t>(scalar.toDouble()));
+  return true;
+}
+
+bool describe(const at::Tensor &tensor, Key &key) {
+  const c10::IntArrayRef sizes = tensor.sizes();
+  if (sizes.size() > 3 || !tensor.has_storage())
+    return false;
+  const int64_t type = int64_t(tensor.scalar_type()), device_type = int64_t(tensor.device().type());
+  key.add(sizes.size() | type << 8 | device_type << 16 | int64_t(tensor.device().index()) << 24);
+  key.add(tensor.storage().data() ? address_of(tensor) % kAlignment : -1);
+  for (c10::IntArrayRef numbers : {sizes, tensor.strides()})
+    for (int64_t number : numbers)
+      key.add(number);
+  return true;
+}
+
+at::Tensor new_result(const at::Tensor &a, const at::Tensor &b) {
+  c10::DimVector shape(a.sizes());
+  shape.back() = b.size(-1);
+  return at::empty(shape, a.options());
+}
+
+// False where the result would overwrite an input, which takes a copy.
+bool serve(const Launch &launch, const at::Tensor &a, const at::Tensor &b, const at::Tensor &c, const at::Tensor &out) {
+  const Terms &terms = launch.terms;
+  const auto at_out = reinterpret_cast<int64_t>(out.mutable_data_ptr());
+  const int64_t at_a = address_of(a), at_b = address_of(b), at_c = terms.reads_c ? address_of(c) : at_out;
+  const auto overlaps = [&](int64_t at, int64_t span) { return -span < at - at_out && at - at_out < terms.span_out; };
+  if (overlaps(at_a, terms.span_a) || overlaps(at_b, terms.span_b) ||
+      (overlaps(at_c, terms.span_c) && !(at_c == at_out && terms.c_may_be_out)))
+    return false;
+
+  const auto scratch = terms.workspace ? at::empty({terms.workspace}, a.options().dtype(at::kByte)) : at::Tensor();
+  int64_t addresses[] = {at_a, at_b, at_c, at_out, terms.workspace ? address_of(scratch) : 0};
+  if (terms.swapped)
+    std::swap(addresses[0], addresses[1]);
+  void *stream = nullptr;
+  TORCH_CHECK(terms.get_stream(a.get_device(), &stream) == 0, "rooftune could not learn PyTorch's current stream.");
+  const char *error = terms.enqueue(launch.packed.data(), addresses, stream);
+  TORCH_CHECK(!error, "rooftune could not launch a kernel: ", error);
+  return true;
+}
+
+// PyTorch offers only a boxed call of it, which costs 0.3 us more. Hence -fno-access-control.
+c10::KernelFunction kernel_of(const c10::OperatorHandle &op, c10::DispatchKey key) {
+  return op.getComputedKernelForDispatchKey(key).kernel_;
+}
+
+template <class Operator, class Signature = typename Operator::schema> struct Kernel;
+
+template <class Operator, class Result, class... Arguments> struct Kernel<Operator, Result(Arguments...)> {
+  static constexpr size_t kCount = sizeof...(Arguments), kAddends = kCount > 3;
+
+  // The dispatcher changes a kernel's function and its state one after the other, while other threads call. So what is
+  // registered has no state.
+  static inline std::atomic<const Kernel *> current;
+  static Result enter(c10::DispatchKeySet keys, Arguments... arguments) { return (*current)(keys, arguments...); }
+
+  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) const {
+    const auto all = std::tie(arguments...);
+    const at::Tensor &c = std::get<0>(all), &a = std::get<kAddends>(all), &b = std::get<kAddends + 1>(all);
+    const auto pass_to = [&](const c10::KernelFunction &kernel) -> Result {
+      return kernel.call<Result, Arguments...>(op, keys, arguments...);
+    };
+    const auto own = reinterpret_cast<int64_t>(this); // It stands for the operator and the shortcut.
+    uint64_t sizes = mixed(own, int64_t(a.scalar_type()) | a.dim() << 8);
+    for (const at::Tensor *operand : {&a, &b})
+      for (int64_t size : operand->sizes())
+        sizes = mixed(sizes, size);
+    if (count_if_passed(sizes)) // Most calls end here, and each further look costs time.
+      return pass_to(original);
+    const bool tf32 = a.scalar_type() == at::kFloat && allows_tf32();
+    if (tf32 && at::NoTF32Guard::should_disable_tf32()) // As inside some of PyTorch's gradients.
+      return pass_to(original);
+
+    Key key;
+    key.tf32 = tf32;
+    key.add(own + tf32);
+    const bool is_plain = (describe(arguments, key) && ...);
+    if (is_plain && count_if_passed(key.hash))
+      return pass_to(original);
+    const std::optional<Rule> rule = is_plain ? shortcut.rule_for(key) : Rule{};
+    if (rule && rule->launch) {
+      Result out = [&]() -> Result {
+        if constexpr (std::is_reference_v<Result>)
+          return std::get<kCount - 1>(all);
+        else
+          return new_result(a, b);
+      }();
+      if (serve(*rule->launch, a, b, c, out)) {
+        ++rule->counts->served;
+        return out;
+      }
+    } else if (rule && rule->counts) {
+      const uint64_t hash = rule->by_sizes ? sizes : key.hash;
+      slot_for(hash) = {hash, rule->counts};
+      ++rule->counts->passed;
+      return pass_to(original);
+    }
+    const Asking asking{std::exchange(question, rule ? nullptr : &key)};
+    return pass_to(router);
+  }
+
+  Shortcut &shortcut;
+  c10::OperatorHandle op;
+  c10::KernelFunction original, router;
+};
+
+template <class Operator> void prepare(Shortcut &shortcut) {
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(Operator::name, Operator::overload_name);
+  shortcut.installers.push_back([&shortcut, op, original = kernel_of(op, shortcut.dispatch_key)] {
+    using Own = Kernel<Operator>;
+    Own::current = new Own{shortcut, op, original, kernel_of(op, shortcut.dispatch_key)};
+    shortcut.registry->impl(c10::toString(op.operator_name()).c_str(), TORCH_FN(Own::enter));
+  });
+}
+
+} // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Before the router is registered, while PyTorch's own kernels can be had. The caller has seen that they exist.
+Shortcut *rooftune_prepare(const char *dispatch_key) {
+  using namespace at::_ops;
+  auto *shortcut = new Shortcut();
+  shortcut->dispatch_key = c10::parseDispatchKey(dispatch_key);
+  for (auto each : {prepare<mm>, prepare<mm_out>, prepare<addmm>, prepare<addmm_out>, prepare<bmm>, prepare<bmm_out>})
+    each(*shortcut);
+  return shortcut;
+}
+
+// After the router is registered.
+void rooftune_install(Shortcut *shortcut) {
+  shortcut->registry.emplace(torch::Library::IMPL, "aten", shortcut->dispatch_key, __FILE__, __LINE__);
+  for (const auto &install : shortcut->installers)
+    install();
+}
+
+void rooftune_withdraw(Shortcut *shortcut) {
+  shortcut->registry.reset();
+  std::lock_guard lock(shortcut->mutex);
+  shortcut->rules.clear();
+}
+
+bool rooftune_is_asking(bool tf32) { return question && question->tf32 == tf32; }
+
+// Later calls like the one under way count for `site`. With terms they are served, and without go to PyTorch.
+void rooftune_answer(Shortcut *shortcut, uint64_t site, bool by_sizes, const Terms *terms, const char *packed,
+                     size_t size) {
+  if (!question)
+    return;
+  auto launch = terms ? std::make_shared<const Launch>(Launch{*terms, {packed, size}}) : nullptr;
+  std::lock_guard lock(shortcut->mutex);
+  if (shortcut->rules.size() >= kMostRules)
+    shortcut->rules.clear();
+  shortcut->rules[*question] = {&shortcut->sites[site], std::move(launch), by_sizes};
+}
+
+uint64_t rooftune_count(Shortcut *shortcut, uint64_t site, bool served) {
+  std::lock_guard lock(shortcut->mutex);
+  const Counts &counts = shortcut->sites[site];
+  return served ? counts.served : counts.passed;
+}
+}
+#pragma GCC visibility pop

@@ -1,0 +1,120 @@
+"""Builds and steers shortcut.cpp, which repeats the router's decisions at a fraction of its cost to the host."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from contextlib import suppress
+from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rooftune.files import cache_folder, read_cached, write_cached
+from rooftune.gemm.library import Repeatable
+from rooftune.messages import tell
+
+_SOURCE = Path(__file__).with_suffix(".cpp")
+_SIGNATURES = {  # the result, then the parameters
+    "prepare": (c_void_p, c_char_p),
+    "install": (None, c_void_p),
+    "withdraw": (None, c_void_p),
+    "is_asking": (c_bool, c_bool),
+    "answer": (None, c_void_p, c_uint64, c_bool, c_void_p, c_char_p, c_size_t),
+    "count": (c_uint64, c_void_p, c_uint64, c_bool),
+}
+
+
+class _Terms(ctypes.Structure):
+    _fields_ = (("enqueue", c_void_p), ("get_stream", c_void_p), ("numbers", c_int64 * 8))
+
+
+class Shortcut:
+    """Make it before the router's kernels are registered, and `install` it after. A site is any number."""
+
+    def __init__(self, native: ctypes.CDLL, dispatch_key: str) -> None:
+        self._native = native
+        self._handle = native.rooftune_prepare(dispatch_key.encode())
+
+    def install(self) -> None:
+        self._native.rooftune_install(self._handle)
+
+    def withdraw(self) -> None:
+        self._native.rooftune_withdraw(self._handle)
+
+    def is_asking(self, tf32: bool) -> bool:
+        """Whether this thread is in a call of a kind that has had no answer, and that began with this setting."""
+        return bool(self._native.rooftune_is_asking(tf32))
+
+    def pass_on(self, site: int, *, by_sizes: bool = False) -> None:
+        """With `by_sizes`, also the calls that differ in anything but their operands' sizes and type."""
+        self._native.rooftune_answer(self._handle, site, by_sizes, None, None, 0)
+
+    def serve(self, site: int, launch: Repeatable) -> None:
+        enqueue, content = launch.packed
+        functions = (ctypes.cast(function, c_void_p) for function in (enqueue, _stream_getter()))
+        terms = _Terms(
+            *functions, (launch.workspace, *launch.spans, launch.reads_c, launch.c_may_be_out, launch.swapped)
+        )
+        self._native.rooftune_answer(self._handle, site, False, ctypes.byref(terms), content, len(content))
+
+    def counts(self, site: int) -> tuple[int, int]:
+        """The calls that it served, and those that it passed on."""
+        count = self._native.rooftune_count
+        return count(self._handle, site, True), count(self._handle, site, False)
+
+
+@cache
+def load() -> ctypes.CDLL | None:
+    """The compiled shortcut, or nothing, with a warning, where it cannot be had."""
+    try:
+        native = _load()
+    except (OSError, ValueError) as error:
+        tell(
+            f"Every product will pass through Python, which slows a program that the host limits: {error}. "
+            "Install g++ 11 or later, or name a compiler in CXX."
+        )
+        return None
+    for name, (result, *parameters) in _SIGNATURES.items():
+        function = getattr(native, f"rooftune_{name}")
+        function.restype, function.argtypes = result, parameters
+    return native
+
+
+def _load() -> ctypes.CDLL:
+    """Its functions keep the GIL, under which PyTorch makes its own changes to the dispatcher."""
+    command = _command()
+    built_for = command, torch.__version__, torch.version.git_version, platform.machine()
+    path = cache_folder("torch") / hashlib.sha256(repr(built_for).encode() + _SOURCE.read_bytes()).hexdigest()
+    if read_cached(path):
+        with suppress(OSError):  # A machine with newer libraries may share the cache.
+            return ctypes.PyDLL(str(path))
+    tell(f"Compiling the link to PyTorch {torch.__version__}, once.")
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, "shortcut.so")
+        command += ["-o", str(target)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
+        if done.returncode:
+            cause = next((line for line in done.stderr.splitlines() if "error" in line), f"status {done.returncode}")
+            raise OSError(f"{command[0]} failed ({cause})")
+        native = ctypes.PyDLL(str(target))
+        write_cached(path, target.read_bytes())
+    return native
+
+
+def _command() -> list[str]:
+    home = Path(torch.__file__).parent
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    options = ["-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-access-control"]
+    options += ["-isystem", str(home / "include"), f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    return [*compiler, *options, str(_SOURCE), "-L", str(home / "lib"), "-ltorch_cpu", "-lc10"]
+
+
+@cache
+def _stream_getter() -> Any:
+    return ctypes.CDLL(torch._C.__file__).aoti_torch_get_current_cuda_stream
