@@ -49,16 +49,17 @@ def median_queued(step, side):
     return statistics.median(queued(step)[side] for _ in range(5))
 
 
-def compare(name, library, measure):
+def compare(name, library, measure, rounds=ROUNDS):
     """The sides take turns to go first, since the first meets a cooler GPU."""
     times = {False: [], True: []}
-    for enabled in [False, True, True, False] * (ROUNDS // 2):
+    for enabled in [False, True, True, False] * (rounds // 2):
         if enabled:
             rooftune.torch.enable(library)
         times[enabled].append(measure())
         rooftune.torch.disable()
     without, served = map(statistics.median, times.values())
-    print(f"{name:46} PyTorch {without:7.3f} ms  rooftune {served:7.3f} ms  speed-up {without / served:.3f}")
+    ratio = statistics.median(plain / ours for plain, ours in zip(*times.values(), strict=True))
+    print(f"{name:46} PyTorch {without:7.3f} ms  rooftune {served:7.3f} ms  speed-up {ratio:.3f}")
 
 
 def loss_and_gradients(model, tokens):
@@ -100,11 +101,15 @@ def main():
     compare("the training step", library, partial(milliseconds, step, 2, 10))
     compare("  the host's time to launch it", library, partial(median_queued, step, 0))
     compare("  the GPU's time to run it", library, partial(median_queued, step, 1))
+    with torch.autograd.set_multithreading_enabled(False):  # Some hosts are slow to hand work to another core.
+        compare("the step, with backward on the caller's thread", library, partial(milliseconds, step, 2, 10))
     print(rooftune.torch.report())
-    for limit, step in {"GPU": perceptron_step(8192, 2048), "host": perceptron_step(32, 64)}.items():
-        name = f"nothing to gain, bound by the {limit}"
-        compare(f"{name}: at first", library, partial(milliseconds, step, 2, 50))
-        compare(f"{name}: later", library, partial(milliseconds, step, 100, 100))  # once it has turned itself off
+    # These take many rounds, since 1% must show.
+    large, small = (partial(milliseconds, perceptron_step(*size), 3, 10) for size in ((8192, 2048), (32, 64)))
+    compare("nothing to gain, bound by the GPU", library, large, 40)
+    compare("nothing to gain, bound by the host", library, small, 400)
+    with torch.autograd.set_multithreading_enabled(False):
+        compare("  with backward on the caller's thread", library, small, 400)
 
 
 if __name__ == "__main__":
