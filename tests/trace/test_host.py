@@ -52,7 +52,7 @@ def test_a_known_split_is_sampled_with_lines_and_whole_stacks(host_cases, run, m
     most, least = (int(rows[name]["total_ns"]) for name in ("three_quarters", "one_quarter"))
     assert most / (most + least) == pytest.approx(0.75, abs=0.05)
     assert most + least == pytest.approx(0.8e9, rel=0.2)
-    assert rows["three_quarters"]["source"].endswith("host_cases.c:32")
+    assert rows["three_quarters"]["source"].endswith("host_cases.c:36")
     callers = {tuple(names[names.index("one_quarter") :][:3]) for _, names in stacks(run) if "one_quarter" in names}
     assert callers == {("one_quarter", "split", "main")}
 

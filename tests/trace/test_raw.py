@@ -1,6 +1,7 @@
 """Decoding what the tracer leaves on NVIDIA, from records written here."""
 
 import json
+import re
 
 import msgspec
 import numpy as np
@@ -72,6 +73,27 @@ def test_a_cut_record_is_left_out_and_drops_are_reported(run, spool):
         note(spool, kind="dropped", what="gpu", count=dropped)
     assert column(run, "dispatches", "duration_ns") == [5]
     assert any("1,234 records of GPU work were dropped" in text for text in rooftune.open(run).notes)
+
+
+@pytest.mark.parametrize(
+    ("clock", "hertz", "weights_ms", "warning"),
+    [
+        ("tick", 1000, [4] * 25 + [111, 189], ("70%", "189 ms")),
+        ("tick", 100, [12] * 25 + [100], ("20%", "100 ms")),
+        ("tick", 1000, [10] * 100 + [20], None),
+        ("tick", 10, [96, 104, 108], None),
+        ("tick", 1000, [], None),
+        ("perf", 1000, [1, 100], None),
+    ],
+)
+def test_time_that_passed_between_ticks_is_reported(run, spool, clock, hertz, weights_ms, warning):
+    plan(run, sample_hz=hertz)
+    if clock == "tick":
+        note(spool, kind="tick")
+    weights = np.array(weights_ms, int) * 1_000_000
+    spool.append("samples", layout.SAMPLE, [(*times, 100, 0) for times in zip(weights.cumsum(), weights, strict=True)])
+    told = re.findall(r"(\S+) of the sampled CPU time .* up to (.+) with no", "\n".join(rooftune.open(run).notes))
+    assert told == ([warning] if warning else [])
 
 
 def test_counters_find_their_kernels(run, spool):

@@ -18,15 +18,19 @@
 
 static volatile long sink;
 
-static long cpu_us(void) {
+static long clock_us(clockid_t clock) {
   struct timespec time;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  clock_gettime(clock, &time);
   return time.tv_sec * 1000000 + time.tv_nsec / 1000;
 }
 
+static long cpu_us(void) { return clock_us(CLOCK_THREAD_CPUTIME_ID); }
+
+// Spins by the wall clock. Reading the CPU clock enters the scheduler, which hands a shared core over between ticks.
 #define BURN(microseconds)                                                                                             \
-  for (long end = cpu_us() + (microseconds); cpu_us() < end;)                                                          \
-    for (int step = 0; step < 20000; ++step)                                                                           \
+  for (long left = (microseconds), end = cpu_us() + left; left > 0; left = end - cpu_us())                             \
+    for (long until = clock_us(CLOCK_MONOTONIC) + left; clock_us(CLOCK_MONOTONIC) < until;)                            \
+      for (int step = 0; step < 20000; ++step)                                                                         \
   sink += step
 
 FUNCTION void three_quarters(void) { BURN(75000); }

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from rooftune.readers.counter_spools import remedy
 from rooftune.readers.raw_trace.gpu import Census
-from rooftune.readers.raw_trace.layout import Plan
+from rooftune.readers.raw_trace.layout import SAMPLE, Plan
 from rooftune.readers.raw_trace.streams import Streams, Traced
-from rooftune.units import counted
+from rooftune.units import counted, duration, percent
 
 _FAILURES = {
     "gpu": "GPU work was not traced",
@@ -26,6 +26,7 @@ _DROPPED = {
 }
 _ADD_SAMPLING = " To see its host time, add --sample 300."
 _SLOWEST_TICK_HZ = 100
+_LATE_SHARE_TO_REPORT = 0.02
 
 
 def recorders_notes(sources: Sequence[Streams]) -> Iterator[str]:
@@ -73,10 +74,28 @@ def processes_notes(plan: Plan, processes: Sequence[Traced], censuses: Sequence[
         yield f"Drawn at the end of their launch calls, as long as they ran: {counted(replayed, 'replayed kernel')}."
     for cause, count in sum((census.uncounted for census in censuses), Counter[str]()).items():
         yield f"Counters are missing for {counted(count, 'kernel')}: {cause}."
-    if plan.sample_hz > _SLOWEST_TICK_HZ and any(process.notes("tick") for process in processes):
+    if plan.sample_hz and (on_tick := [process for process in processes if process.notes("tick")]):
+        yield from _tick_notes(plan.sample_hz, on_tick)
+
+
+def _tick_notes(hertz: int, processes: Sequence[Traced]) -> Iterator[str]:
+    if hertz > _SLOWEST_TICK_HZ:
         yield (
             "Perf events are not allowed here, so stacks were sampled on the kernel's tick, which may be slower than "
-            f"{plan.sample_hz} Hz. Each sample is weighted by the time that it stands for."
+            f"{hertz} Hz. Each sample is weighted by the time that it stands for."
+        )
+    # A sample falls due after a period and comes with the next tick, unless the thread is off its core at each one.
+    on_time_ns = round(1e9 / hertz + 1e9 / _SLOWEST_TICK_HZ)
+    total_ns = late_ns = longest_ns = 0
+    for weights in (batch["weight_ns"] for process in processes for batch in process.batches("samples", SAMPLE)):
+        total_ns += int(weights.sum())
+        late_ns += int((weights - on_time_ns).clip(min=0).sum())
+        longest_ns = max(longest_ns, int(weights.max(initial=0)))
+    if late_ns > _LATE_SHARE_TO_REPORT * total_ns:
+        yield (
+            f"{percent(late_ns / total_ns)} of the sampled CPU time may be given to the wrong functions: threads ran "
+            f"between the kernel's ticks, for up to {duration(longest_ns)} with no sample. Allow perf events "
+            "(kernel.perf_event_paranoid at most 2, and CAP_PERFMON in a container), or give each thread its own core."
         )
 
 
