@@ -179,28 +179,36 @@ template <class Operator, class Result, class... Arguments> struct Kernel<Operat
   // The dispatcher changes a kernel's function and its state one after the other, while other threads call. So what is
   // registered has no state.
   static inline std::atomic<const Kernel *> current;
-  static Result enter(c10::DispatchKeySet keys, Arguments... arguments) { return (*current)(keys, arguments...); }
 
-  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) const {
+  // Most calls end here. It is kept short, since PyTorch's own code pushes it out of the caches between calls.
+  static Result enter(c10::DispatchKeySet keys, Arguments... arguments) {
+    const Kernel &kernel = *current;
+    const auto all = std::tie(arguments...);
+    const at::Tensor &a = std::get<kAddends>(all), &b = std::get<kAddends + 1>(all);
+    uint64_t sizes = mixed(kernel.identity(), int64_t(a.scalar_type()) | a.dim() << 8);
+    for (const at::Tensor *operand : {&a, &b})
+      for (int64_t size : operand->sizes())
+        sizes = mixed(sizes, size);
+    if (count_if_passed(sizes))
+      return kernel.original.template call<Result, Arguments...>(kernel.op, keys, arguments...);
+    return kernel.look_closer(sizes, keys, arguments...);
+  }
+
+  int64_t identity() const { return reinterpret_cast<int64_t>(this); } // It stands for the operator and the shortcut.
+
+  [[gnu::noinline]] Result look_closer(uint64_t sizes, c10::DispatchKeySet keys, Arguments... arguments) const {
     const auto all = std::tie(arguments...);
     const at::Tensor &c = std::get<0>(all), &a = std::get<kAddends>(all), &b = std::get<kAddends + 1>(all);
     const auto pass_to = [&](const c10::KernelFunction &kernel) -> Result {
       return kernel.call<Result, Arguments...>(op, keys, arguments...);
     };
-    const auto own = reinterpret_cast<int64_t>(this); // It stands for the operator and the shortcut.
-    uint64_t sizes = mixed(own, int64_t(a.scalar_type()) | a.dim() << 8);
-    for (const at::Tensor *operand : {&a, &b})
-      for (int64_t size : operand->sizes())
-        sizes = mixed(sizes, size);
-    if (count_if_passed(sizes)) // Most calls end here, and each further look costs time.
-      return pass_to(original);
     const bool tf32 = a.scalar_type() == at::kFloat && allows_tf32();
     if (tf32 && at::NoTF32Guard::should_disable_tf32()) // As inside some of PyTorch's gradients.
       return pass_to(original);
 
     Key key;
     key.tf32 = tf32;
-    key.add(own + tf32);
+    key.add(identity() + tf32);
     const bool is_plain = (describe(arguments, key) && ...);
     if (is_plain && count_if_passed(key.hash))
       return pass_to(original);
