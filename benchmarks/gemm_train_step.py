@@ -104,12 +104,13 @@ def main():
     with torch.autograd.set_multithreading_enabled(False):  # Some hosts are slow to hand work to another core.
         compare("the step, with backward on the caller's thread", library, partial(milliseconds, step, 2, 10))
     print(rooftune.torch.report())
-    # These take many rounds, since 1% must show.
-    large, small = (partial(milliseconds, perceptron_step(*size), 3, 10) for size in ((8192, 2048), (32, 64)))
-    compare("nothing to gain, bound by the GPU", library, large, 40)
-    compare("nothing to gain, bound by the host", library, small, 400)
+    # These take many rounds, since 1% must show. So does `enable` itself, which slows the dozen small steps after it.
+    large, small = perceptron_step(8192, 2048), perceptron_step(32, 64)
+    compare("nothing to gain, bound by the GPU", library, partial(milliseconds, large, 3, 10), 40)
+    compare("nothing to gain, bound by the host", library, partial(milliseconds, small, 20, 10), 300)
     with torch.autograd.set_multithreading_enabled(False):
-        compare("  with backward on the caller's thread", library, small, 400)
+        compare("  with backward on the caller's thread", library, partial(milliseconds, small, 20, 10), 300)
+        compare("  the same, just after enable", library, partial(milliseconds, small, 3, 10), 300)
 
 
 if __name__ == "__main__":
