@@ -11,6 +11,8 @@ from collections import Counter
 import pytest
 
 import rooftune
+from rooftune.record.raw.trace import pytorch
+from rooftune.torch.detail import journal as writer
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 
@@ -333,3 +335,13 @@ def test_each_block_and_each_visit_gets_detail_of_its_own(tmp_path):
     for run in runs:
         names = Counter(run.table("events")["name"].to_pylist())
         assert (names["Recording operators"], names["aten::addmm"] > 0, names["forward#Net"] > 3) == (1, True, True)
+
+
+def test_the_strings_of_a_compiled_graph_hold_no_credentials(tmp_path):
+    written = writer.Journal(str(tmp_path))
+    line = "    send: \"f32[4, 4][4, 1]cpu\" = torch.ops.my.send.default(mm, 'https://%s@host/x');  mm = None"
+    described = {"key": "k", "compilation": "0", "is_backward": False, "wrapper": "", "nodes": {}}
+    written.write("graph-1.json", described | {"graph": line % "bob:hunter2"})
+    written.mark("1", writer.COMPILED_CALL)
+    (table,) = pytorch.Journal(written.path(""), 1, None).graphs()
+    assert table["text"].to_pylist() == [line % "***"]

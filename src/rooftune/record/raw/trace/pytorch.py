@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rooftune.credentials import mask
 from rooftune.importers.kineto import trace as kineto
 from rooftune.importers.reader import ReadOptions
 from rooftune.inputs.documents import load_json
@@ -91,7 +92,10 @@ class Journal:
             yield from (self.placed(table, window.unix_ahead_ns) for table in operators.batches("allocations"))
 
     def graphs(self) -> Iterator[pa.Table]:
-        """The comments of a printed graph are left out, since they quote the program's source."""
+        """The comments of a printed graph are left out, since they quote the program's source.
+
+        An operator's strings, which are printed in single quotes, may hold credentials.
+        """
         by_graph: dict[str, dict[str, int]] = {}
         for name, count in self._calls.items():
             number, _, symbols = name.decode(errors="replace").partition(" ")
@@ -99,7 +103,8 @@ class Journal:
         for number, calls in by_graph.items():
             if number.isdecimal() and (path := self._folder / f"graph-{number}.json").exists():
                 lines = load_json(path, Graph).graph.split("\n")
-                text = "\n".join(line for line in lines if line.strip()[:1] not in ("", "#"))
+                code = (line for line in lines if line.strip()[:1] not in ("", "#"))
+                text = "\n".join(mask(line) if "'" in line else line for line in code)
                 texts = pa.array([text] + [None] * (len(calls) - 1))
                 columns = {"graph": [int(number)] * len(calls), "symbols": [*calls], "calls": [*calls.values()]}
                 yield self.placed(pa.table({**columns, "text": texts}))
