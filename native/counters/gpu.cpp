@@ -41,12 +41,14 @@ std::optional<Skipped> Gpu::obstacle() const {
   return refused_ ? std::optional(kRefused) : std::nullopt;
 }
 
-int32_t Gpu::prepare(CUcontext context, const Identity &launch) {
+int32_t Gpu::prepare(CUcontext context, Identity launch) {
   if (context != context_ || counter_lock_.is_due())
     release();
   if (auto skipped = obstacle())
     return *skipped;
   spare_if_due();
+  is_shape_heeded_ = repeated_shapes_.filter(launch.kind, launch.shape) == launch.shape;
+  launch.shape = is_shape_heeded_ ? launch.shape : 0;
   std::optional<size_t> chosen = is_sparing_ ? quota_.choose(launch) : std::nullopt;
   if (is_sparing_ && !chosen)
     return time_only();

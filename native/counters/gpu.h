@@ -13,6 +13,7 @@
 #include "counters/range_profiler.h"
 #include "counters/records.h"
 #include "counters/multiplexer.h"
+#include "counters/shapes.h"
 
 namespace rooftune::counters {
 
@@ -27,7 +28,7 @@ public:
   std::optional<Skipped> obstacle() const;
 
   // Prepares to count the context's next kernel. Returns the pass, or a value of Skipped.
-  int32_t prepare(CUcontext context, const Identity &launch);
+  int32_t prepare(CUcontext context, Identity launch);
 
   // Prepares for a launch that needs no counting, and returns kTimed.
   int32_t time_only();
@@ -36,7 +37,7 @@ public:
   bool shares_counters() const { return passes_.size() > 1 || bounds_; }
 
   // Whether the latest launch needed no counting, and none like it will.
-  bool was_satisfied() const { return is_sparing_ && quota_.was_satisfied(); }
+  bool was_satisfied() const { return is_sparing_ && is_shape_heeded_ && quota_.was_satisfied(); }
 
   // The launches so far will be dropped, so they cannot lend their counters.
   void forget_launches();
@@ -72,6 +73,8 @@ private:
   size_t passes_in_use_;
   Multiplexer multiplexer_;
   Quota quota_;
+  RepeatedShapes repeated_shapes_;
+  bool is_shape_heeded_ = true; // Of the latest launch.
   uint64_t counted_ = 0, timed_in_a_row_ = 0;
   bool is_sparing_ = false; // The quota chooses, and not the multiplexer.
   std::vector<std::unique_ptr<Config>> configs_;

@@ -186,7 +186,7 @@ int32_t Recorder::prepare(Gpu &gpu, const LaunchedKernel &kernel, uint64_t id, C
   if (capturing_) // Counting waits for the whole context, which would ruin the capture.
     return kCapturing;
   Call &call = call_of_thread();
-  call.shape = gpu.shares_counters() ? shape_of(kernel) : 0;
+  call.shape = gpu.shares_counters() ? shape_of(kernel, kind_of(kernel)) : 0;
   return gpu.prepare(context, {std::hash<std::string>()(kernel.name), kind_of(kernel), call.shape, call.site});
 }
 

@@ -104,6 +104,21 @@ def test_a_copy_is_not_credited_with_arithmetic_or_shared_memory():
     assert [roof["name"] for roof in roofs] == ["dram", "l2", "l1"]
 
 
+@pytest.mark.parametrize(("longer", "expected"), [(1, ["uncoalesced-access"]), (100, [])])
+def test_short_launches_give_no_verdict_on_long_ones_that_have_no_counters(longer, expected, tmp_path):
+    recording = store.load(RECORDINGS / "bottlenecks")
+    dispatches, counters = recording.table("dispatches"), recording.table("counters")
+    row = next(row for row, name in enumerate(dispatches["kernel"].to_pylist()) if "strided_read" in name)
+    time = dispatches["duration_ns"][row].as_py()
+    both = replace_columns(
+        dispatches.take([row, row]), id=pa.array([0, 1]), duration_ns=pa.array([time, longer * time])
+    )
+    store.save(Recording.of(recording.info, dispatches=both, counters=counters.take([row, None])), tmp_path)
+    (found,) = kernels(tmp_path)
+    assert [finding["id"] for finding in found["findings"]][:1] == expected
+    assert ("uncoalesced-access" in found["unchecked"]) == (not expected)
+
+
 @pytest.mark.parametrize("width", [80, 120])
 def test_each_kernel_takes_one_line_of_the_table(monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))

@@ -134,7 +134,7 @@ CUresult execute(const Kernel &kernel, uint32_t graph = 0) {
   record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
   record.start = state.clock = std::max(state.clock, time_ns());
   bool is_patched = state.kinds == 2 && getenv("ROOFTUNE_COUNTERS"); // The worst case: for as long as the session lasts.
-  record.end = state.clock += 1000 * kernel.gridDimX * (is_patched ? 10 : 1);
+  record.end = state.clock += 1000 * kernel.gridDimX * std::max(kernel.gridDimY, 1u) * (is_patched ? 10 : 1);
   if (state.tracing)
     state.traced.push_back(record);
   return CUDA_SUCCESS;
@@ -167,6 +167,22 @@ int launch(const char *name, unsigned blocks, unsigned threads, bool captured) {
   } parameters{kernel.func, {blocks, 1, 1, threads, 1, 1, 100}, captured ? kCapturedStream : nullptr};
   return call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, parameters,
               [&](auto &) { return captured ? CUDA_SUCCESS : execute(kernel); });
+}
+
+// A grid-stride loop of one block, which takes an address and `argument`. Its counters grow with `work`, and its time
+// with `microseconds`.
+int launch_strided(unsigned argument, unsigned work, unsigned microseconds) {
+  Kernel kernel = kernel_of("strided", 1, 64);
+  kernel.gridDimY = microseconds, kernel.gridDimZ = work;
+  uint64_t address = (uint64_t{1} << 40) + 512 * state.correlation;
+  void *arguments[] = {&address, &argument};
+  struct {
+    CUfunction function;
+    unsigned sizes[7];
+    CUstream stream;
+    void **arguments, **extra;
+  } parameters{kernel.func, {1, 1, 1, 64, 1, 1, 0}, nullptr, arguments};
+  return call(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, parameters, [&](auto &) { return execute(kernel); });
 }
 
 // Ending fails where the context was waited for meanwhile.
@@ -295,6 +311,10 @@ CUresult cuFuncGetName(const char **name, CUfunction function) { return give(nam
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
   return give(value, which == CU_FUNC_ATTRIBUTE_NUM_REGS ? 40 : is_known(function) ? 0 : 8);
 }
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *, size_t *size) {
+  size_t count = strcmp(reinterpret_cast<const char *>(function), "strided") ? 0 : 2;
+  return index < count ? give(size, index ? 4 : 8) : CUDA_ERROR_INVALID_VALUE;
+}
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return give(status, stream == kCapturedStream);
 }
@@ -367,7 +387,7 @@ HOST(EvaluateToGpuValues, for (size_t index = 0; index < p->numMetrics; ++index)
   Kernel kernel = state.sampling_over_time ? kernel_of("", 1, 32) : state.ranges.at(p->rangeIndex);
   bool is_time = !strcmp(p->ppMetricNames[index], "gpu__time_duration.sum");
   bool is_idle = getenv("DOUBLE_NO_TENSOR_WORK") && strstr(p->ppMetricNames[index], "tensor");
-  p->pMetricValues[index] = !is_idle * kernel.gridDimX * (is_time ? 1000 : kernel.blockDimX / 32);
+  p->pMetricValues[index] = !is_idle * kernel.gridDimX * (is_time ? 1000 * kernel.gridDimY : kernel.gridDimZ * kernel.blockDimX / 32);
 })
 RANGE(Enable, if (getenv("DOUBLE_DENY")) return CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)
 RANGE(Disable)

@@ -16,6 +16,7 @@ from support import ROOT, cli
 from rooftune.record.nvidia import recorder
 from rooftune.record.profile import reruns
 from rooftune.run.lending import LENT, UNLENT, UNTIMED, Launches, lend
+from rooftune.run.multiplexing import TOO_FEW
 
 PATCHED = f"{THREE_PASSES},smsp__sass_inst_executed_op_global.sum"
 STEP = "[launch('layer', 1 + n % 7) for n in range(70)], launch('head', 50)"
@@ -89,6 +90,33 @@ def test_a_kernel_that_runs_once_gets_its_passes_if_the_program_is_quick(small, 
     assert (counted(), runs(), run().info.complete) == ([3] * 639 + [own], times, True)
     assert any(timed_only())
     assert ("--replay application" in result.err) == (own == 1)
+
+
+def work_of_each():
+    return [set(row.values()) for row in run().table("counters").to_pylist()]
+
+
+def test_each_size_of_a_sweep_with_one_grid_has_its_own_counters(small):
+    profile("for n in (1, 2, 4, 8): [driver.launch_strided(n, n, 2) for _ in range(300)]", counters=THREE_PASSES)
+    assert work_of_each() == [{2 * n} for n in (1, 2, 4, 8) for _ in range(300)]
+    assert (runs(), sum(timed_only()) > 800) == (1, True)
+
+
+def test_a_kernel_with_one_size_needs_no_more_repeats_than_passes(small):
+    script = "for _ in range(100): launch('a')\nfor _ in range(12): driver.launch_strided(5, 1, 2)"
+    assert "passes 1 to 12" in profile(script, "--replay", "none", counters="").err
+    assert not any(TOO_FEW in note for note in column("note"))
+
+
+def test_an_argument_that_counts_steps_is_no_size(small):
+    profile("for n in range(600): driver.launch_strided(n // 3, 1, 2)", counters=THREE_PASSES)
+    assert (counted(), runs(), sum(timed_only()) > 450) == ([3] * 600, 1, True)
+
+
+def test_a_quick_program_whose_work_depends_on_its_data_is_counted_in_full(small):
+    result = profile("for n in [1] * 200 + [50, 90]: driver.launch_strided(0, n, 2 * n)", counters=THREE_PASSES)
+    assert (work_of_each()[-3:], runs(), run().info.notes) == ([{2}, {100}, {180}], 1 + 3, [])
+    assert "every launch" in result.err
 
 
 def test_a_run_that_was_cut_while_it_multiplexed_opens_and_resumes(small):

@@ -61,6 +61,12 @@ def test_a_long_loop_is_counted_in_part_and_every_launch_has_its_own_time_and_th
         assert times[1] == pytest.approx(times[0], rel=0.25)
 
 
+def test_each_size_of_a_long_sweep_has_its_own_counters(cases, tmp_path):
+    found = launches(tmp_path, "--counters", f"{WARPS},{GLOBAL_ACCESSES}", "--", cases, "sweep")
+    sizes = [{launch[GLOBAL_ACCESSES] for launch in found[at : at + 2500]} - {None} for at in range(0, 10_000, 2500)]
+    assert sizes == [{2048}, {4096}, {8192}, {16384}]
+
+
 def test_what_cannot_be_counted_is_timed_and_says_why(cases, tmp_path):
     found = launches(tmp_path, "--counters", WARPS, "--", cases, "allocating-graph", "collective")
     assert [launch[WARPS] for launch in found] == [None, None, 44, None, 26]

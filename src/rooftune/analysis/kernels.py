@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rooftune.analysis.authors import author_of
 from rooftune.analysis.findings import Evidence, Finding, findings, unchecked
@@ -13,10 +14,12 @@ from rooftune.analysis.scope import Group, LaunchQuery, Scope, scopes
 from rooftune.errors import RooftuneError
 from rooftune.hardware.ceilings import caches_of
 from rooftune.hardware.nvidia import is_unaligned_gemm
+from rooftune.metrics.formula import Node
 from rooftune.metrics.neutral import AMOUNTS, Words
 from rooftune.run.recording import Recording
 from rooftune.units import counted
 
+_LEAST_SEEN_TIME = 1 / 3
 _LAUNCH = {  # Sizes are weighted by each launch's time, as the ratios that the rules compare them with are.
     "duration_ns": "time",
     "blocks": "first(weighted({0}, time), {0})".format("launch.grid_x * launch.grid_y * launch.grid_z"),
@@ -109,6 +112,14 @@ def _without_padding(scope: Scope) -> dict[str, str]:
     return formulas | {name: bounded.format(formulas[name]) for name in padded}
 
 
+def _are_mostly_unseen(scope: Scope, node: Node, time: Node) -> NDArray[np.bool_]:
+    """The groups in which only launches far shorter than the mean have the inputs. They say nothing of the others."""
+    if not any(map(scope.inputs.has_gaps, node.inputs)):
+        return np.zeros(len(scope.groups), bool)
+    seen = scope.evaluator.per_group(time, among=node)
+    return seen < _LEAST_SEEN_TIME * scope.evaluator.per_group(time)
+
+
 def _per_group(scope: Scope, formulas: dict[str, str]) -> list[dict[str, float]]:
     """The formulas that have a value, for each group."""
     parsed = {name: scope.catalog.node(text) for name, text in formulas.items()}
@@ -121,6 +132,9 @@ def _per_group(scope: Scope, formulas: dict[str, str]) -> list[dict[str, float]]
             rate = scope.evaluator.per_group(scope.evaluator.bind(scope.catalog.node(f"({formulas[name]}) / time")))
             scaled = rate * scope.evaluator.per_group(time)
             columns[name] = np.where(np.isnan(scaled), columns[name], scaled)
+    if not scope.evaluator.absent(time):
+        for name, values in columns.items():
+            values[_are_mostly_unseen(scope, nodes[name], time)] = np.nan
     return [
         {name: float(values[position]) for name, values in columns.items() if not math.isnan(values[position])}
         for position in range(len(scope.groups))

@@ -55,11 +55,14 @@ class Evaluator:
         gaps = [np.isnan(self._inputs.values(name)) for name in node.inputs if self._inputs.has_gaps(name)]
         return np.broadcast_to(~reduce(np.logical_or, gaps), self._groups.rows) if gaps else None
 
-    def per_group(self, node: Node) -> Floats:
-        """The mean over the rows that have all inputs, except that a ratio is the ratio of its two sides' sums."""
+    def per_group(self, node: Node, among: Node | None = None) -> Floats:
+        """The mean over the rows that have all inputs, except that a ratio is the ratio of its two sides' sums.
+
+        With `among`, the rows are those that have all inputs of that formula.
+        """
         values = np.empty(len(self._groups))
         with np.errstate(all="ignore"):
-            values[:] = self._over_groups(node, self.covered(node))
+            values[:] = self._over_groups(node, self.covered(among or node))
         values[np.isinf(values)] = np.nan
         return values
 

@@ -30,6 +30,11 @@ __global__ void add(int *value, int step) {
     *value += step;
 }
 
+__global__ void fill(int *values, int count) {
+  for (int index = blockIdx.x * blockDim.x + threadIdx.x; index < count; index += gridDim.x * blockDim.x)
+    values[index] = index;
+}
+
 static void check(cudaError_t result) {
   if (result == cudaSuccess)
     return;
@@ -117,6 +122,15 @@ static void long_loop() {
     if (step >= 280)
       launch(threaded, 77);
   }
+}
+
+// One grid serves four sizes, which take about equally long.
+static void sweep() {
+  int *values;
+  check(cudaMalloc(&values, sizeof(int) << 19));
+  for (int count = 1 << 16; count <= 1 << 19; count *= 2)
+    for (int round = 0; round < 2500; ++round)
+      fill<<<256, 256>>>(values, count);
 }
 
 // Work that is no kernel must keep its place among the kernels, and a changed node must take effect.
@@ -208,6 +222,7 @@ int main(int count, char **names) {
       {"plain", [] { for (int blocks : {1, 2, 3, 3, 3}) launch(plain, blocks); }},
       {"threads", threads},
       {"long", long_loop},
+      {"sweep", sweep},
       {"graph", [] { graphs(200, false); }},
       {"branches", [] { graphs(300, true); }},
       {"mixed-graph", mixed_graph},

@@ -12,12 +12,15 @@ from rooftune.record.raw.profile.runs import multiplexing_cause, read_program_ru
 from rooftune.record.recorder import Recorder
 from rooftune.run import join
 from rooftune.run.info import RunInfo
+from rooftune.run.lending import UNLENT, UNTIMED
 from rooftune.run.multiplexing import TOO_FEW
 from rooftune.units import counted, percent
 
 SLOW_RUN_SECONDS = 15
 
 _MOST_SHORT = 0.02  # The share of the time that may be in launches with too few repeats for their passes.
+_MOST_UNLENT = 0.2  # The share that may be in timed launches that no counted one is known to stand for.
+_MOST_IN_FULL = 10_000  # Launches. Counting them takes 10 s in each pass.
 _LEAST_REPEATING = 0.5
 
 
@@ -54,6 +57,10 @@ def _after_multiplexing(plan: ProfilePlan, first: FirstRun) -> Decision:
     if first.seconds <= SLOW_RUN_SECONDS and first.can_be_repeated:
         dispatches = read_raw(first.folder, first.info).table("dispatches", ["duration_ns", "note"])
         is_cheap = not is_slow_to_start or len(dispatches) < SMALL_LAUNCHES
+        unlent = max(noted_share(dispatches, words) for words in (UNLENT, UNTIMED))
+        if is_cheap and unlent > _MOST_UNLENT and len(dispatches) <= _MOST_IN_FULL:
+            words = f"No counted launch stands for {percent(unlent)} of the time, so each pass counts every launch."
+            return Decision(replace(plan, is_bounded=False), words, starts_over=True)
         if is_cheap and (share := noted_share(dispatches, TOO_FEW)) > _MOST_SHORT:
             short = f"Launches with {percent(share)} of the time did not repeat often enough for one run"
             return Decision(plan, f"{short}, so the program runs once for each pass.", starts_over=True)

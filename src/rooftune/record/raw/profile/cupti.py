@@ -20,6 +20,7 @@ from rooftune.units import counted
 
 _COPIED = ("id", "stream", "correlation", "registers", "shared_bytes", "local_bytes")
 _SIZES = tuple(f"{of}_{axis}" for of in ("grid", "block") for axis in "xyz")
+_UNHEEDED = 8  # See RepeatedShapes in native/counters/shapes.h.
 _LOST = "its counters were never read"
 _PROFILER = "Only the launches from cudaProfilerStart to cudaProfilerStop were recorded. To record all, add --delay 0."
 _FULL = (
@@ -68,6 +69,7 @@ def _read_process(spool: Spool, plan: ProfilePlan, run: int, first: int) -> Prog
     launches = launches[np.argsort(launches["id"])]
     if not len(launches):
         return None
+    launches["shape"] = _repeated_shapes(launches["shape"], len(plan.settings(run)))
     note = next((note for note in spool.notes() if note["kind"] == "process"), {})
     process = Process(pid=spool.pid, name=note.get("name", ""), rank=rank_in(note))
     names, traced = [demangle(text) for text in texts], _traced_times(spool, launches)
@@ -97,6 +99,12 @@ def _read_process(spool: Spool, plan: ProfilePlan, run: int, first: int) -> Prog
         processes=[process],
         notes=[_loss(spool, int(lost.sum()))] if lost.any() else [],
     )
+
+
+def _repeated_shapes(shape: join.Integers, passes: int) -> join.Integers:
+    """The shape of a kernel that is not tiled is negative, and counts only if it repeats enough for all passes."""
+    _, each, launches = np.unique(shape, return_inverse=True, return_counts=True)
+    return np.where((shape < 0) & (launches[each] < _UNHEEDED + 2 * passes), 0, shape)
 
 
 def _dispatches(

@@ -18,7 +18,7 @@ from rooftune.record.raw.profile.runs import current_plan, read_program_run
 from rooftune.run import join, store
 from rooftune.run.combine import placed
 from rooftune.run.info import RunInfo
-from rooftune.run.lending import UNLENT, Launches, lend
+from rooftune.run.lending import UNLENT, UNTIMED, Launches, lend
 from rooftune.run.multiplexing import TOO_FEW, join_multiplexed
 from rooftune.run.recording import Recording
 from rooftune.run.schema import COUNTERS
@@ -97,9 +97,14 @@ def _with_timed(info: RunInfo, counted_ones: Launches, counters: pa.Table, timed
         return Recording.of(info, dispatches=dispatches.drop_columns("note"))
     if (share := noted_share(dispatches, UNLENT)) >= _NOTABLE_SHARE:
         info.notes.append(
-            f"{counted(_noted(dispatches, UNLENT), 'launch', 'launches')} with {percent(share)} of the time had a grid "
-            "or a duration unlike those of any counted launch, and were only timed. Their kernels' figures come from "
-            "the other launches. To count every launch, use --replay application."
+            f"{counted(_noted(dispatches, UNLENT), 'launch', 'launches')} with {percent(share)} of the time had a "
+            "grid, sizes or a duration unlike those of any counted launch, and were only timed. Their kernels' figures "
+            "come from the other launches. To count every launch, use --replay application."
+        )
+    if (share := noted_share(dispatches, UNTIMED)) >= _NOTABLE_SHARE:
+        info.notes.append(
+            f"The times of {counted(_noted(dispatches, UNTIMED), 'launch', 'launches')} were lost, so {percent(share)} "
+            "of the time is an estimate from counted launches. To count every launch, use --replay application."
         )
     return Recording(info, {**Recording.of(info, dispatches=dispatches).parts, COUNTERS: [lent]})
 
