@@ -69,6 +69,7 @@ def random_program(pick):
     def program(a, b, c, *operands):
         values, results = [a @ b], []
         if pick.random() < 0.3:
+            results += [pick.choice(unary)(values[0]) for _ in range(pick.randint(0, 1))]  # between the two GEMMs
             values.append(values[0] * (a @ c))
         for number in range(pick.randint(2, 7)):
             x, step = values[-1], pick.random()

@@ -31,18 +31,23 @@ class Rewriter:
         """By their first names, so that a later fusion finds what replaced its operand."""
         self._sizes: dict[object, tuple[Node, int | None]] = {}
         self._new: list[Node] = []
+        self._hoisted: list[tuple[Node, Node]] = []
+        """Each with the node that followed it."""
         self._anchor: Node = None
         for node in graph.find_nodes(op="placeholder"):
             self._sizes = _sizes_in(node) | self._sizes
 
     def fuse(self, fusion: Fusion, name: str) -> bool:
-        self._new, self._anchor = [], self._nodes[fusion.region.gemms[-1]]
+        # The call takes the place of a pair's first GEMM, whose readers may stand before the second.
+        self._new, self._hoisted, self._anchor = [], [], self._nodes[fusion.region.gemms[0]]
         try:
             with self._anchor.meta["val"].fake_mode:
                 replacements = self._add(fusion, name)
         except BaseException as error:
             for node in reversed(self._new):
                 self._graph.erase_node(node)
+            for node, following in reversed(self._hoisted):
+                following.prepend(node)
             if isinstance(error, _Impossible):
                 return False
             raise
@@ -59,8 +64,8 @@ class Rewriter:
         annotations = [self._nodes[each.placed.name].meta.get("custom") for each in fusion.results]
         if any(each != gemm.meta.get("custom") for each in annotations for gemm in gemms):  # such as a stream
             raise _Impossible
-        self._hoist(given)
         a, matrices = gemms[0].args[-2], [gemm.args[-1] for gemm in gemms]
+        self._hoist([*matrices, *given], gemms)
         if fusion.is_halved:
             half = fusion.problem.m
             matrices = [self._call(aten.slice.Tensor, matrices[0], 1, start, start + half) for start in (0, half)]
@@ -75,16 +80,17 @@ class Rewriter:
         outputs = [self._call(operator.getitem, call, index) for index in range(len(epilogue.outputs))]
         return {result.placed.name: self._result(result, outputs, near) for result in fusion.results}
 
-    def _hoist(self, operands: Sequence[Node]) -> None:
+    def _hoist(self, operands: Sequence[Node], gemms: Sequence[Node]) -> None:
         """An operand may stand after the GEMM, as a view of a saved value does in a backward graph."""
         late, waiting = set(), list(operands)
         while waiting:
-            if (node := waiting.pop()) is self._anchor:  # One of its sizes is read off the product.
+            if (node := waiting.pop()) in gemms:  # One of its sizes is read off a product.
                 raise _Impossible
             if node > self._anchor and node not in late:
                 late.add(node)
                 waiting += node.all_input_nodes
         for node in sorted(late):
+            self._hoisted.append((node, node.next))
             self._anchor.prepend(node)
 
     def _operand(self, placed: Placed, shape: Sequence[Any], near: dict[object, Any]) -> Node:
