@@ -1,4 +1,4 @@
-"""FP8, TF32, and a fused bias and activation, each as a ratio to the fastest of PyTorch's eager routes.
+"""FP8 with fast sums, TF32, and a fused bias and activation, each as a ratio to the fastest of PyTorch's eager routes.
 
 rooftune tune benchmarks/gemm_kinds.csv -o LIBRARY && python benchmarks/gemm_kinds.py LIBRARY
 """
@@ -26,7 +26,7 @@ def fp8(library, shape):
             return torch._scaled_mm(a, b, **scales, out_dtype=out.dtype, use_fast_accum=fast, out=out)
 
         def ours(a, b, out, scales=scales):
-            return library.gemm(a, b, **scales, out=out)
+            return library.gemm(a, b, **scales, fast_sums=True, out=out)
 
         yield f"fp8, {name}", rotation, [ours, partial(theirs, fast=True), partial(theirs, fast=False)]
 
