@@ -43,6 +43,7 @@ def run_with(folder, *rows):
 def tune(tmp_path, monkeypatch):
     use_toy_backend(monkeypatch)
     monkeypatch.setattr("rooftune.torch.referee.make_referee", referee.Referee)
+    monkeypatch.setattr("rooftune.torch.referee.find_spec", lambda name: True)
     monkeypatch.setattr("rooftune.gemm.tuning.pools.cores", lambda: 1)
 
     def tuned(source, *options, **settings):
@@ -97,6 +98,14 @@ def test_no_trouble_with_fusions_spoils_the_plain_library(tmp_path, tune, monkey
     ] == [True]
     verdicts = read_verdicts(tmp_path / "library")
     assert not (verdicts and verdicts.winners)
+
+
+def test_without_pytorch_the_plain_gemms_get_all_the_time(tmp_path, tune, monkeypatch):
+    monkeypatch.setattr("rooftune.torch.referee.find_spec", lambda name: None)
+    monkeypatch.setattr("rooftune.gemm.tuning.fusions._PLAIN_SHARE", 0)
+    result = tune(run_with(tmp_path, (recorded("phi3"), "", 5)))
+    assert (result.status, "PASSED" in result.out, "has no PyTorch" in result.err) == (0, True, True)
+    assert not (tmp_path / "library/fused").exists()
 
 
 def test_a_dry_run_lists_the_fusions(tmp_path):

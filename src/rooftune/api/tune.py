@@ -111,7 +111,7 @@ def tune(
             make_referee=referee.make_referee if is_local else None,
         )
         chosen = compiled.chosen if is_local else []
-        fused = fusions.FusionTuning(chosen, generator, target, Path(output), referee.make_referee)
+        fused = fusions.FusionTuning(chosen, generator, target, Path(output), referee.make_referee, referee.obstacle())
         progress = partial(tuning.Progress, device=target.device)
         results = search(plan, target, Path(output), fused.plain_options(options), progress(plan))
         compared = fused.run(replace(options, candidates=candidates or fusions.CANDIDATES), progress)

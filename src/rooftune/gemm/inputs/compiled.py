@@ -12,7 +12,7 @@ from pathlib import Path
 from rooftune.formats import read
 from rooftune.gemm.fusion.cases import VARIES, Candidate, Candidates, Case
 from rooftune.gemm.fusion.finder import Fusion, excerpt, find_fusions
-from rooftune.gemm.fusion.graph import Graph, Unreadable
+from rooftune.gemm.fusion.graph import Graph
 from rooftune.gemm.fusion.sizes import UnknownSize
 from rooftune.gemm.inputs.groups import MAX_DIMENSION
 from rooftune.units import counted
@@ -56,7 +56,7 @@ def read_candidates(paths: Sequence[Path]) -> Candidates:
                 notes.append(f"{path} ran fused kernels, which hides them from tune. Trace without a library.")
             try:
                 _add(families, Graph(text), calls)
-            except (Unreadable, LookupError, TypeError, ValueError, AssertionError, RecursionError) as error:
+            except Exception as error:  # No graph may keep the plain GEMMs from being tuned.
                 cause = f"{type(error).__name__}: {error}"
                 notes.append(f"A graph of {path} is not as rooftune knows them, and is not fused ({cause[:200]}).")
     chosen = list(_most_valuable(list(families.values())))

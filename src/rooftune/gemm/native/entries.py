@@ -46,12 +46,13 @@ class _Call(NamedTuple):
 class Exporter:
     """Makes the launch table of a library. On NVIDIA that takes the GPU, whose driver says how many blocks fit."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, ordinal: int = 0) -> None:
+        """It uses the GPU with that number, or else the first that is like the tuned one."""
         self._folder = folder
         self._index = index = stored.read_index(folder)
         self._content = (folder / stored.INDEX).read_bytes()
         self._vendor = Vendor[vendor_of(index.device.arch)]
-        self._device, self._launcher = self._gpu()
+        self._device, self._launcher = self._gpu(ordinal)
         self._generator = backend(module_of(index.device.arch)).generator(self._device)
 
     def table(self) -> bytes:
@@ -67,14 +68,14 @@ class Exporter:
     def _binaries(self) -> Binaries:
         return read_kernels(self._folder, self._index, self._device)
 
-    def _gpu(self) -> tuple[Device, Launcher]:
+    def _gpu(self, preferred: int) -> tuple[Device, Launcher]:
         tuned = self._index.device
         if self._vendor == Vendor.amd:
             from rooftune.gemm.amd.export import CapturingLauncher
 
             return tuned, CapturingLauncher()
         module = module_of(tuned.arch)
-        for ordinal, device in enumerate(present_devices(module)):
+        for ordinal, device in sorted(enumerate(present_devices(module)), key=lambda each: each[0] != preferred):
             if (device.arch, device.multiprocessors) == (tuned.arch, tuned.multiprocessors):
                 return device, backend(module).launcher(device, ordinal)
         raise RooftuneError(

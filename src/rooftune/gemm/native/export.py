@@ -15,12 +15,15 @@ _INDEX = "library.json"
 _MOST_SECONDS = 3600.0  # The kernels of an earlier release are compiled again.
 
 
-def write_launch_table(folder: str | os.PathLike[str]) -> Path:
-    """Write the launch table into a library's folder, as `tune` does, and give its path. C programs read it."""
+def write_launch_table(folder: str | os.PathLike[str], *, gpu: int = 0) -> Path:
+    """Write the launch table into a library's folder, as `tune` does, and give its path. C programs read it.
+
+    On NVIDIA it uses the GPU with the number `gpu`, or else the first that is like the tuned one.
+    """
     path = Path(folder, table.FILE)
     if os.path.lexists(path) and not has_signature(path, table.MAGIC):
         raise RooftuneError(f"{path} exists and is not a launch table, so it will not be replaced. Move it away.")
-    content = _made(Path(folder).absolute())
+    content = _made(Path(folder).absolute(), gpu)
     try:
         write_atomically(path, content)
     except OSError as error:
@@ -53,7 +56,7 @@ def other_table(folder: Path, scratch: Path) -> Path:
     return path
 
 
-def _made(folder: Path) -> bytes:
+def _made(folder: Path, ordinal: int = 0) -> bytes:
     """Where that takes a GPU, in a process of its own, so that this one never holds a context."""
     from rooftune.gemm.native.entries import Exporter
     from rooftune.gemm.runtime.stored import read_index
@@ -62,7 +65,7 @@ def _made(folder: Path) -> bytes:
 
     if vendor_of(read_index(folder).device.arch) == "amd":
         return Exporter(folder).table()
-    with closing(Worker(Exporter, folder)) as worker:
+    with closing(Worker(Exporter, folder, ordinal)) as worker:
         try:
             content: bytes = worker.call(_MOST_SECONDS, "table")
         except Lost as error:

@@ -42,13 +42,14 @@ class FusionTuning:
     target: Target
     folder: Path
     make_referee: MakeReferee
+    obstacle: str = ""  # why nothing can be compared, if that is known beforehand
     _outcomes: dict[tuple[str, Problem], Baseline | Rejection] = field(default_factory=dict)
     _fusions: dict[str, Verdict] = field(default_factory=dict)
 
     def plain_options(self, options: Options) -> Options:
         """The plain GEMMs come first, and get a share of the budget. Without one, their time counts from now."""
         kinds = (case.fusion.problem.type for each in self.candidates for case in each.cases)
-        if all(isinstance(self.generator.fallback(kind), Rejection) for kind in kinds):
+        if self.obstacle or all(isinstance(self.generator.fallback(kind), Rejection) for kind in kinds):
             return options
         if options.budget is None:
             return replace(options, budget=_PLAIN_SHARE * _WHOLE_SECONDS, started=None)
@@ -81,6 +82,8 @@ class FusionTuning:
         cases = [case for each in candidates for case in each.cases]
         if not cases or seconds <= 0:
             return
+        if self.obstacle:
+            raise RooftuneError(self.obstacle)
         with ExitStack() as stack:
             count = max(min(cores() // _CORES_PER_REFEREE, _MOST_REFEREES), 1)
             make = partial(Referee, self.make_referee, self.folder, self.target.ordinal, now + seconds)

@@ -8,10 +8,11 @@ from pathlib import Path
 from rooftune import locks
 from rooftune.errors import RooftuneError
 from rooftune.files import has_signature
-from rooftune.gemm.backend import Binary, Device, Rejection, Solution, digest_of
+from rooftune.gemm.backend import Binary, Rejection, Solution, digest_of
 from rooftune.gemm.native.export import write_launch_table
 from rooftune.gemm.problem.definition import ProblemType
 from rooftune.gemm.runtime import stored
+from rooftune.gemm.tuning.devices import Target
 from rooftune.gemm.tuning.journal import JOURNAL
 from rooftune.gemm.tuning.pools import Compilers
 from rooftune.gemm.tuning.results import REJECTED, RESULTS, Results
@@ -47,7 +48,7 @@ def check_folder(folder: Path, *, overwrite: bool) -> None:
         raise RooftuneError(f"{folder / ours[0]} exists. Add --overwrite to replace it, or choose another folder.")
 
 
-def write_output(folder: Path, device: Device, results: Results, compilers: Compilers) -> None:
+def write_output(folder: Path, target: Target, results: Results, compilers: Compilers) -> None:
     if stored.version_of(folder) and not any(map(results.winner, results.plan.tasks)):
         reason = next(iter(results.skipped.values()), "The budget ran out, or no kernel passed.")
         raise RooftuneError(f"No size was tuned, so the earlier library in {folder} is kept. {reason}")
@@ -55,16 +56,16 @@ def write_output(folder: Path, device: Device, results: Results, compilers: Comp
     # The journal's lock may not reach other machines, and two writers would remove each other's kernels.
     with locks.holding(folder / _LOCK):
         _our_files(folder)  # Another program may have written here during the search.
-        stored.write_library(folder, device, tables, binaries)
+        stored.write_library(folder, target.device, tables, binaries)
         results.write(folder)
-        if is_arch(device.arch) and sys.platform == "linux":
-            _write_launch_table(folder)
+        if is_arch(target.device.arch) and sys.platform == "linux":
+            _write_launch_table(folder, target.ordinal)
 
 
-def _write_launch_table(folder: Path) -> None:
+def _write_launch_table(folder: Path, ordinal: int) -> None:
     """The library is whole without it."""
     try:
-        write_launch_table(folder)
+        write_launch_table(folder, gpu=ordinal)
     except RooftuneError as error:
         tell(f"{folder} has no launch table yet, which C programs need and `rooftune run` can make. {error}")
 

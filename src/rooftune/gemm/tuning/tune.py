@@ -69,12 +69,13 @@ def tune(plan: TuningPlan, target: Target, folder: Path, options: Options, obser
             search.run(fallbacks)
         except Unprepared as error:
             raise RooftuneError(f"Not even a small problem runs on the {target.device.name}: {error}") from error
-        write_output(folder, target.device, search.results, compilers)
+        # The launch table and the referee need the GPU, which may be full, or admit only one process.
+        benches.close()
+        write_output(folder, target, search.results, compilers)
         if options.make_referee and (waiting := _without_baseline(search.results)):
-            benches.close()  # The referee needs the GPU's memory, and the library that has just been written.
             with closing(Referee(options.make_referee, folder, target.ordinal, math.inf)) as referee:
                 _compare_operators(waiting, referee, search.results, journal)
-            write_output(folder, target.device, search.results, compilers)
+            write_output(folder, target, search.results, compilers)
         return search.results
 
 
