@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 from gemm_drawn import DTYPES, assert_right, widened
-from gemm_goals import drawn_size, meets_goals, tune_list
+from gemm_goals import drawn_size, meets_goals, own_turn, tune_list
 from gemm_timing import Stopwatch, rotated
 
 import rooftune
@@ -63,11 +63,12 @@ def main():
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {options.dtype}, seed {options.seed}")
     print(f"{'equation':26}{'rooftune us':>12}{'PyTorch us':>12}{'speed-up':>10}  extents")
     for equation, extents in cases:
-        rotation = rotated(partial(tensors, equation, extents, DTYPES[options.dtype]))
         functions = [partial(einsum, equation) for einsum in (library.einsum, torch.einsum)]
         k = extents["i"] * extents.get("j", 1) * extents.get("k", 1)
-        assert_right(functions[0](*rotation[0]), functions[1](*map(widened, rotation[0])), k)
-        ours, theirs = stopwatch.microseconds(functions, rotation, options.seconds)
+        with own_turn():
+            rotation = rotated(partial(tensors, equation, extents, DTYPES[options.dtype]))
+            assert_right(functions[0](*rotation[0]), functions[1](*map(widened, rotation[0])), k)
+            ours, theirs = stopwatch.microseconds(functions, rotation, options.seconds)
         print(f"{equation:26}{ours:12.1f}{theirs:12.1f}{theirs / ours:10.3f}  {spelled(extents)}", flush=True)
         speed_ups.append(theirs / ours)
     return 0 if meets_goals({"all": speed_ups}, GOALS) else 1

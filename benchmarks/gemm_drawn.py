@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import torch
-from gemm_goals import drawn_size, meets_goals, tune_list
+from gemm_goals import drawn_size, meets_goals, own_turn, tune_list
 from gemm_timing import Shape, Stopwatch
 
 import rooftune
@@ -78,10 +78,11 @@ def main():
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {options.dtype}, seed {options.seed}")
     print(f"{'class':10}{'shape':24}{'rooftune us':>12}{'cuBLAS us':>12}{'speed-up':>10}")
     for shape in shapes:
-        rotation = shape.rotation(DTYPES[options.dtype])
-        left, right, out = rotation[0]
-        assert_right(library.matmul(left, right, out.fill_(torch.nan)), widened(left) @ widened(right), shape.k)
-        ours, theirs = stopwatch.microseconds(functions, rotation, options.seconds)
+        with own_turn():
+            rotation = shape.rotation(DTYPES[options.dtype])
+            left, right, out = rotation[0]
+            assert_right(library.matmul(left, right, out.fill_(torch.nan)), widened(left) @ widened(right), shape.k)
+            ours, theirs = stopwatch.microseconds(functions, rotation, options.seconds)
         print(f"{shape.group:10}{shape!s:24}{ours:12.2f}{theirs:12.2f}{theirs / ours:10.3f}", flush=True)
         for group in (shape.group, str(shape)[-2:], "all"):
             speed_ups[group].append(theirs / ours)

@@ -7,6 +7,14 @@ import subprocess
 import sys
 import time
 
+from rooftune.cuda.devices import uuid
+from rooftune.gemm.tuning.turns import turn_on
+
+
+def own_turn():
+    """Keeps tunes and other benchmarks off the GPU, so that several can run side by side."""
+    return turn_on(uuid(0))
+
 
 def rooftune_command(*words, log):
     """Runs it, and returns its seconds. What it prints goes to the end of the file `log`."""
@@ -29,13 +37,14 @@ def tune_list(folder, rows):
     return folder / "library"
 
 
-def trace_and_tune(folder, *arguments):
+def trace_and_tune(folder, *arguments, budget=None):
     """Makes folder/library for a Python program, and returns the seconds of tuning. A second call finds both made."""
     folder.mkdir(parents=True, exist_ok=True)
     run, log, seconds = folder / "run", folder / "log", folder / "seconds"
     if not seconds.exists():
         rooftune_command("trace", "-o", run, "--overwrite", "--", sys.executable, *arguments, log=log)
-        seconds.write_text(str(rooftune_command("tune", run, "-o", folder / "library", "--overwrite", log=log)))
+        options = ["-o", folder / "library", "--overwrite", *(["--budget", budget] if budget else [])]
+        seconds.write_text(str(rooftune_command("tune", run, *options, log=log)))
     return float(seconds.read_text())
 
 

@@ -21,7 +21,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gemm_goals import meets_goals, trace_and_tune
+from gemm_goals import meets_goals, own_turn, trace_and_tune
 from gemm_workloads import BLOCKS, MODELS
 
 SIDE = Path(__file__).with_name("gemm_model_side.py")
@@ -75,12 +75,14 @@ def timed(sides, rounds):
 def measure(folder, name, task, options):
     arguments = [name, task, "eager" if options.suite == "eager" else "compiled", options.device, str(options.divisor)]
     folder.mkdir(parents=True, exist_ok=True)
-    found = {} if options.control else {"tuning s": trace_and_tune(folder, SIDE, *arguments)}
+    found = {} if options.control else {"tuning s": trace_and_tune(folder, SIDE, *arguments, budget=options.budget)}
     with ExitStack() as stack:
         libraries = {"plain": None, "served": None if options.control else folder / "library"}
         sides = [stack.enter_context(side(arguments, folder / f"{key}.log", each)) for key, each in libraries.items()]
         plain, served = ask_both(sides, "errors")
         found |= {f"{key[:-1]} error": served[key] / plain[key] for key in plain}
+        if options.device == "cuda":
+            stack.enter_context(own_turn())
         if task == "training" and name in MODELS:
             found["loss gap"] = loss_gap(*ask_both(sides, "losses", options.steps))
         if all(peaks := ask_both(sides, "peak_bytes", 2)):
@@ -108,6 +110,7 @@ def parse_options():
     parser.add_argument("--tasks", nargs="+", choices=TASKS, help="both for models; training for blocks")
     parser.add_argument("--steps", type=int, default=200, help="of the loss curve")
     parser.add_argument("--rounds", type=int, default=10, help="of timing")
+    parser.add_argument("--budget", type=float, help="of tune, for cases that run side by side and so wait for turns")
     parser.add_argument("--control", action="store_true")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--divisor", type=int, default=1, help="of every size")

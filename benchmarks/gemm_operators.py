@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from gemm_goals import drawn_size, meets_goals, trace_and_tune
+from gemm_goals import drawn_size, meets_goals, own_turn, trace_and_tune
 from gemm_timing import Stopwatch, rotated
 
 import rooftune
@@ -122,9 +122,10 @@ def main():
     (draw, theirs, ours), pick = KINDS[options.kind], random.Random(options.seed)
     cases = [case for _ in range(options.count) for case in draw(pick)]
     if options.only_call:
-        for case in cases:
-            theirs(*case.arrays())
-        return torch.cuda.synchronize()
+        with own_turn():
+            for case in cases:
+                theirs(*case.arrays())
+            return torch.cuda.synchronize()
 
     folder = options.folder / f"{options.kind}-{options.seed}-{options.count}"
     trace_and_tune(folder, __file__, *sys.argv[1:], "--only-call")
@@ -133,7 +134,8 @@ def main():
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, seed {options.seed}")
     print(f"{'case':26}{'shape':24}{'rooftune us':>12}{'PyTorch us':>12}{'speed-up':>10}")
     for case in cases:
-        our_us, their_us = measure(case, functions, stopwatch, options.seconds)
+        with own_turn():
+            our_us, their_us = measure(case, functions, stopwatch, options.seconds)
         print(f"{', '.join(case.groups):26}{case.shape:24}{our_us:12.1f}{their_us:12.1f}{their_us / our_us:10.3f}")
         for group in (options.kind, *case.groups):
             speed_ups.setdefault(group, []).append(their_us / our_us)

@@ -248,6 +248,14 @@ class Launcher:
         return (NativeLaunch if setting("native") else Launch)(problem, 256 * (solution.parameters["split"] - 1))
 
 
+def gpu_id(ordinal):
+    return f"toy-{ordinal}"
+
+
+def bench_kernels(kind):
+    return ()
+
+
 def detect(ordinal):
     names = setting("gpus", [setting("name", "Toy")])
     if ordinal >= len(names) or setting("absent"):

@@ -49,6 +49,14 @@ class Bench:
         return Rejection("The recording has no baselines.")
 
 
+def gpu_id(ordinal):
+    return f"toy-{ordinal}"
+
+
+def bench_kernels(kind):
+    return ()
+
+
 def detect(ordinal):
     return None if ordinal else recorded()[0]
 

@@ -7,14 +7,17 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
 from doubles import hip_runtime, ray_cluster
 from support import cli
 
+import rooftune
 from rooftune.errors import RooftuneError
 from rooftune.gemm.tuning.pools import Pool
+from rooftune.gemm.tuning.turns import turn_on
 from rooftune.gemm.tuning.worker import Gone
 
 SHAPES = "m,n,k,trans_a,trans_b\n" + "".join(f"{m},64,64,T,N\n" for m in (32, 64, 96, 128))
@@ -34,6 +37,20 @@ def test_a_sweep_uses_the_local_gpus_of_one_model(options, used, toy, tmp_path):
     assert result.status == 0, result.err
     assert set((tmp_path / "log.gpus").read_text().split()) == used
     assert ("2 x Toy" in result.err) == (len(used) == 2)
+
+
+def test_a_tune_waits_for_its_turn_on_the_gpu_and_does_not_take_that_for_a_hang(toy, tmp_path, monkeypatch):
+    toy(gpus=["Toy"], log=tmp_path / "log")
+    monkeypatch.setattr("rooftune.gemm.tuning.tune._HANG_SECONDS", 1.0)
+    (tmp_path / "shapes.csv").write_text(SHAPES)
+    with ThreadPoolExecutor() as threads:
+        with turn_on("toy-0"):
+            tuning = threads.submit(rooftune.tune, tmp_path / "shapes.csv", tmp_path / "out", dtype="f32", candidates=1)
+            while not (tmp_path / "out").exists():
+                time.sleep(0.05)
+            time.sleep(1.5)
+            assert not (tmp_path / "log").exists()
+        assert (tuning.result().failed, (tmp_path / "log").exists()) == (False, True)
 
 
 @dataclass(eq=False)

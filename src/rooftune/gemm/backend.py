@@ -295,6 +295,9 @@ class Backend(Protocol):
     def detect(self, ordinal: int) -> Device | None:
         """The GPU with this number, or None if the machine has none of this vendor's."""
 
+    def gpu_id(self, ordinal: int) -> str:
+        """What names a GPU that is present in every process, or nothing."""
+
     def typical(self, arch: str) -> Device:
         """A typical card of the architecture. A RooftuneError lists the known ones."""
 
@@ -302,6 +305,9 @@ class Backend(Protocol):
 
     def bench(self, device: Device, ordinal: int) -> Bench:
         """For a device that is not present, an emulator, or a RooftuneError where there is none."""
+
+    def bench_kernels(self, type: ProblemType) -> Sequence[KernelSource]:
+        """Those that a bench compiles for itself. Compiling them ahead keeps the GPU from waiting."""
 
     def launcher(self, device: Device, ordinal: int) -> Launcher: ...
 

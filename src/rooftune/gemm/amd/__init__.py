@@ -1,13 +1,16 @@
 """The AMD back end: see `rooftune.gemm.backend` for what each function must do, and docs/amd-gemm.md."""
 
+from collections.abc import Sequence
+
 from rooftune.errors import RooftuneError
 from rooftune.gemm.amd.kinds import AmdGenerator
-from rooftune.gemm.backend import Bench, Device, Generator, Launcher
+from rooftune.gemm.backend import Bench, Device, Generator, KernelSource, Launcher
+from rooftune.gemm.problem.definition import ProblemType
 from rooftune.hardware import amd
 from rooftune.hardware.amd import MATRIX_CORES
 from rooftune.hip import gpu_count
 
-__all__ = ["bench", "detect", "generator", "launcher", "typical"]
+__all__ = ["bench", "bench_kernels", "detect", "generator", "gpu_id", "launcher", "typical"]
 
 
 def detect(ordinal: int) -> Device | None:
@@ -17,6 +20,14 @@ def detect(ordinal: int) -> Device | None:
 
     gpu = Gpu(ordinal)
     return Device(gpu.arch, gpu.name, gpu.cu_count, gpu.memory, present=True, ceilings=tuple(gpu.rated_ceilings))
+
+
+def gpu_id(ordinal: int) -> str:
+    return ""
+
+
+def bench_kernels(type: ProblemType) -> Sequence[KernelSource]:
+    return ()
 
 
 def typical(arch: str) -> Device:

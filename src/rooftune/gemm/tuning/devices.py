@@ -14,6 +14,11 @@ class Target:
     device: Device
     ordinal: int = 0
 
+    @property
+    def gpu_id(self) -> str:
+        """Only for a GPU of this machine."""
+        return backend(self.module).gpu_id(self.ordinal) if self.device.present else ""
+
 
 def module_of(arch: str) -> str:
     if is_arch(arch):

@@ -86,7 +86,7 @@ class FusionTuning:
             raise RooftuneError(self.obstacle)
         with ExitStack() as stack:
             count = max(min(cores() // _CORES_PER_REFEREE, _MOST_REFEREES), 1)
-            make = partial(Referee, self.make_referee, self.folder, self.target.ordinal, now + seconds)
+            make = partial(Referee, self.make_referee, self.folder, self.target, now + seconds)
             referees = [stack.enter_context(closing(make())) for _ in range(count)]
             assigned = {_identity(case): referees[index % count] for index, case in enumerate(cases)}
             # Only the first few, since a comparison has to wait for all that its referee was asked before.
@@ -145,7 +145,7 @@ class FusionTuning:
             return winner
         if (known := _recalled(self._fusions, case)) and known.solution == winner:
             return known.baseline
-        outcome: Baseline | Rejection = referee.call("compare_fusion", case)
+        outcome: Baseline | Rejection = referee.call("compile", case) or referee.call("compare_fusion", case)
         return outcome
 
     def _add(self, candidate: Candidate, winners: dict[Problem, str | Rejection]) -> None:

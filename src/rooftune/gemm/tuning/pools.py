@@ -22,6 +22,7 @@ from rooftune.gemm.backend import (
 )
 from rooftune.gemm.problem.definition import Problem
 from rooftune.gemm.tuning.devices import Target
+from rooftune.gemm.tuning.turns import turn_on
 from rooftune.gemm.tuning.worker import Gone, Interrupted, Killed, Lost, Worker
 
 COMPILE_SECONDS = 600.0
@@ -121,6 +122,12 @@ class Compilers:
                 if solution not in self._solutions:
                     self._solutions[solution] = [self._future(kernel) for kernel in self._generator.kernels(solution)]
 
+    def ask_for_kernels(self, kernels: Iterable[KernelSource]) -> None:
+        """They go into the cache."""
+        with self._lock:
+            for kernel in kernels:
+                self._future(kernel)
+
     def binaries(self, solution: Solution, seconds: float | None = None) -> Sequence[Binary] | Rejection:
         """Wait for the solution's kernels to compile. Raises TimeoutError after `seconds`."""
         self.ask([solution])
@@ -154,9 +161,9 @@ class Unprepared(Exception):
 class RemoteBench:
     """A back end's bench in a worker, which is replaced and set up again whenever a solution may have spoilt it."""
 
-    def __init__(self, worker: Process, most_mismatches: int, killed: set[object]) -> None:
+    def __init__(self, worker: Process, most_mismatches: int, killed: set[object], gpu_id: str) -> None:
         """`killed` is shared among benches. It holds the calls during which a process was killed."""
-        self._worker, self._killed = worker, killed
+        self._worker, self._killed, self._gpu_id = worker, killed, gpu_id
         self._most_mismatches = most_mismatches
         self._problem: Problem | None = None
         self.passed: set[Solution] = set()  # since the problem was prepared
@@ -207,7 +214,8 @@ class RemoteBench:
         """A kill may come from outside, so only a second one during the same call counts against the solution."""
         key = self._problem, subject
         try:
-            return self._worker.call(seconds, method, *arguments)
+            with turn_on(self._gpu_id):
+                return self._worker.call(seconds, method, *arguments)
         except (Gone, Killed) as error:
             self._forget()
             if isinstance(error, Gone) or key in self._killed:

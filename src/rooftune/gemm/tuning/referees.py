@@ -8,6 +8,8 @@ from typing import Any
 
 from rooftune.errors import RooftuneError
 from rooftune.gemm.backend import Rejection
+from rooftune.gemm.tuning.devices import Target
+from rooftune.gemm.tuning.turns import turn_on
 from rooftune.gemm.tuning.worker import Lost, Worker
 
 MakeReferee = Callable[[Path, int], object]
@@ -25,8 +27,9 @@ _LEAST_SECONDS, _MOST_SECONDS = 10.0, 300.0  # for one call
 class Referee:
     """Its calls run in the order in which they were made."""
 
-    def __init__(self, make: MakeReferee, library: Path, ordinal: int, deadline: float) -> None:
-        self._worker, self._deadline = Worker(make, library, ordinal), deadline
+    def __init__(self, make: MakeReferee, library: Path, target: Target, deadline: float) -> None:
+        self._worker, self._deadline = Worker(make, library, target.ordinal), deadline
+        self._gpu_id = target.gpu_id
         self._thread = ThreadPoolExecutor(1)
         self._cannot_start: Rejection | None = None
 
@@ -51,7 +54,8 @@ class Referee:
             return self._cannot_start
         try:
             seconds = min(max(self._deadline - time.monotonic(), _LEAST_SECONDS), _MOST_SECONDS)
-            return self._worker.call(seconds, method, subject)
+            with turn_on("" if method == "compile" else self._gpu_id):
+                return self._worker.call(seconds, method, subject)
         except (Lost, RooftuneError) as error:
             self._worker.stop()  # Its CUDA context may be spoilt.
             return Rejection(str(error).strip().partition("\n")[0][:300].rstrip("."))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from rooftune.errors import RooftuneError
 from rooftune.files import NO_ROOM
-from rooftune.gemm.backend import Rejection, Solution
+from rooftune.gemm.backend import Rejection, Solution, backend
 from rooftune.gemm.problem.operators import ACTIVATED, operator_of
 from rooftune.gemm.tuning.devices import Target, alike
 from rooftune.gemm.tuning.journal import Journal, Trial
@@ -53,10 +53,15 @@ def tune(plan: TuningPlan, target: Target, folder: Path, options: Options, obser
     with _telling_of_a_full_disk(), ExitStack() as stack:
         workers = _workers(plan, target, options)
         killed: set[object] = set()
-        benches = Pool([RemoteBench(worker, plan.most_mismatches, killed) for worker in workers], observer.lost)
+        members = [RemoteBench(worker, plan.most_mismatches, killed, gpu_id) for worker, gpu_id in workers]
+        benches = Pool(members, observer.lost)
         stack.callback(benches.close)
         compilers = stack.enter_context(closing(Compilers(target, plan.generator)))
         fallbacks = _fallbacks(plan, target)
+        compilers.ask(fallbacks[:1])
+        if target.device.present and not options.cluster:
+            for solution in fallbacks:
+                compilers.ask_for_kernels(backend(target.module).bench_kernels(solution.type))
         compilers.ask(fallbacks)
         benches.run(RemoteBench.start)  # Whatever is missing shows now, before anything is written.
         compilers.binaries(fallbacks[0])
@@ -73,7 +78,7 @@ def tune(plan: TuningPlan, target: Target, folder: Path, options: Options, obser
         benches.close()
         write_output(folder, target, search.results, compilers)
         if options.make_referee and (waiting := _without_baseline(search.results)):
-            with closing(Referee(options.make_referee, folder, target.ordinal, math.inf)) as referee:
+            with closing(Referee(options.make_referee, folder, target, math.inf)) as referee:
                 _compare_operators(waiting, referee, search.results, journal)
             write_output(folder, target, search.results, compilers)
         return search.results
@@ -121,18 +126,18 @@ def _limits(options: Options, target: Target) -> Limits:
     return Limits(options.candidates, hang_seconds, deadline, options.first_only)
 
 
-def _workers(plan: TuningPlan, target: Target, options: Options) -> Sequence[Process]:
-    """Each size is timed on one GPU, so at most as many GPUs are used as there are sizes."""
+def _workers(plan: TuningPlan, target: Target, options: Options) -> Sequence[tuple[Process, str]]:
+    """With their GPUs' ids. Each size is timed on one GPU, so no more GPUs are used than there are sizes."""
     problems = [task.problem for task in plan.tasks]
     largest = max(1, *map(footprint, problems))
     if options.cluster:
-        return options.cluster.workers(make_bench, _EMULATOR_COPIES * largest)
+        return [(worker, "") for worker in options.cluster.workers(make_bench, _EMULATOR_COPIES * largest)]
     if target.device.present:
         gpus = alike(target)[: len(problems)] if options.all_gpus else [target]
-        return [Worker(make_bench, gpu) for gpu in gpus]
+        return [(Worker(make_bench, gpu), gpu.gpu_id) for gpu in gpus]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _EMULATOR_COPIES
     require_room(problems, memory, "this machine's emulator")
-    return [Worker(make_bench, target) for _ in range(min(cores(), memory // largest))]
+    return [(Worker(make_bench, target), "") for _ in range(min(cores(), memory // largest))]
 
 
 def _fallbacks(plan: TuningPlan, target: Target) -> list[Solution]:
