@@ -30,7 +30,8 @@ def served(folder, library, *command, **variables):
     """Runs a program that must succeed. `folder` has the libraries that it loads, and takes the report."""
     report = folder / "report.jsonl"
     report.unlink(missing_ok=True)
-    paths = {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}", "PYTHONPATH": str(ROOT / "tests")}
+    first = {"LD_LIBRARY_PATH": folder, "PYTHONPATH": ROOT / "tests"}
+    paths = {name: f"{path}:{os.environ.get(name, '')}".rstrip(":") for name, path in first.items()}
     environment = os.environ | paths | {"ROOFTUNE_REPORT": str(report)} | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with rooftune.start(command, library=library, operators=False, env=environment, **pipes) as process:
