@@ -12,6 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from turns import own_turn
+
 from rooftune.analysis.advice import advise
 from rooftune.analysis.program import Program
 from rooftune.analysis.timeline.load import load
@@ -100,23 +102,27 @@ def record(folder, cases):
         send(server, case, pause=True)
     for server in servers[-AT_ONCE:]:
         server.stdout.readline()
-    clocks = []
-    for server in (*traced, plain):
-        print(file=server.stdin, flush=True)
-        clocks.append(float(server.stdout.readline()))
-    times = {}
     try:
-        for case, clock in zip(cases, clocks, strict=False):
-            own = times[name_of(case)] = {"traced": clock}
-            for mended in (each for size in range(3) for each in itertools.combinations(sorted(case[1]), size)):
-                send(plain, case, mended)
-                own["+".join(mended)] = float(plain.stdout.readline())
-            (folder / "times.json").write_text(json.dumps(times, indent=1))
+        with own_turn():
+            time_cases(folder, cases, traced, plain)
     finally:
         for server in servers:
             server.stdin.close()
         for server in servers:
             server.wait()
+
+
+def time_cases(folder, cases, traced, plain):
+    clocks, times = [], {}
+    for server in (*traced, plain):
+        print(file=server.stdin, flush=True)
+        clocks.append(float(server.stdout.readline()))
+    for case, clock in zip(cases, clocks, strict=False):
+        own = times[name_of(case)] = {"traced": clock}
+        for mended in (each for size in range(3) for each in itertools.combinations(sorted(case[1]), size)):
+            send(plain, case, mended)
+            own["+".join(mended)] = float(plain.stdout.readline())
+        (folder / "times.json").write_text(json.dumps(times, indent=1))
 
 
 def is_near(forecast, measured, step):

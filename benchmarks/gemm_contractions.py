@@ -13,8 +13,9 @@ from pathlib import Path
 
 import torch
 from gemm_drawn import DTYPES, assert_right, widened
-from gemm_goals import drawn_size, meets_goals, own_turn, tune_list
+from gemm_goals import drawn_size, meets_goals, tune_list
 from gemm_timing import Stopwatch, rotated
+from turns import own_turn
 
 import rooftune
 

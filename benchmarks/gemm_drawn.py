@@ -11,8 +11,9 @@ import sys
 from pathlib import Path
 
 import torch
-from gemm_goals import drawn_size, meets_goals, own_turn, tune_list
+from gemm_goals import drawn_size, meets_goals, tune_list
 from gemm_timing import Shape, Stopwatch
+from turns import own_turn
 
 import rooftune
 

@@ -7,14 +7,6 @@ import subprocess
 import sys
 import time
 
-from rooftune.cuda.devices import uuid
-from rooftune.gemm.tuning.turns import turn_on
-
-
-def own_turn():
-    """Keeps tunes and other benchmarks off the GPU, so that several can run side by side."""
-    return turn_on(uuid(0))
-
 
 def rooftune_command(*words, log):
     """Runs it, and returns its seconds. What it prints goes to the end of the file `log`."""

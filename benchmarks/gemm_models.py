@@ -21,8 +21,9 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gemm_goals import meets_goals, own_turn, trace_and_tune
+from gemm_goals import meets_goals, trace_and_tune
 from gemm_workloads import BLOCKS, MODELS
+from turns import own_turn
 
 SIDE = Path(__file__).with_name("gemm_model_side.py")
 GOALS = {"compiled": (1.07, 1.00), "eager": (1.04, 0.995), "blocks": (1.15, 1.03)}

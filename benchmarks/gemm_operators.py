@@ -15,8 +15,9 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from gemm_goals import drawn_size, meets_goals, own_turn, trace_and_tune
+from gemm_goals import drawn_size, meets_goals, trace_and_tune
 from gemm_timing import Stopwatch, rotated
+from turns import own_turn
 
 import rooftune
 

@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from turns import own_turn
 
 from rooftune.analysis.program import Program
 from rooftune.analysis.timeline.load import load
@@ -49,11 +50,12 @@ def record(folder, cases, ways, patience):
     for process in {process for _, process in started} - {process for _, process in ready}:
         process.terminate()
         process.wait()
-    for result, process in sorted(ready, key=lambda each: each[0]):
-        process.stdin.write(b"\n")
-        process.stdin.flush()
-        while process.poll() is None and not result.stat().st_size:
-            time.sleep(0.02)
+    with own_turn():
+        for result, process in sorted(ready, key=lambda each: each[0]):
+            process.stdin.write(b"\n")
+            process.stdin.flush()
+            while process.poll() is None and not result.stat().st_size:
+                time.sleep(0.02)
     for _, process in started:
         process.stdin.close()  # Only now do they end, so that saving a run disturbs no other's clock.
     for _, process in started:

@@ -1,87 +1,111 @@
-"""What a model that is bound by the host loses outside its windows, as a ratio to its own speed. The goal is 1%.
+"""What a model that is bound by the host loses outside its windows, and inside a trace, as a ratio to its own speed.
 
-python benchmarks/window_overhead.py [ROUNDS]
+python benchmarks/window_overhead.py [PROCESSES]
 
-It uses the GPU where PyTorch has one. Each round starts the model once in each way. A figure is the median over the
-rounds of the fastest stretch of steps, in CPU time of the main thread and on the wall clock.
+The goal is 1% outside a window. It uses the GPU where PyTorch has one. Equal processes differ by a few percent, so each
+way gets several, and all take turns on one core. A figure is the mean over a way's processes, with its standard error.
 """
 
-import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-STRETCHES, STEPS = 30, 20
-WINDOW = f"{STRETCHES * STEPS + 10}-{STRETCHES * STEPS + 14}"
+STEPS, WARM_TURNS, TURNS = 8, 3, 16
+FIRST_RECORDED = (WARM_TURNS + TURNS + 3) * STEPS
 ROOFTUNE = [sys.executable, "-m", "rooftune"]
+WITH_WINDOWS = {
+    "run": [*ROOFTUNE, "run", "--"],
+    "trace --steps": [*ROOFTUNE, "trace", "-o", "run", "--steps", f"{FIRST_RECORDED}-{FIRST_RECORDED + 4}", "--"],
+}
+WHOLE = {
+    "trace": [*ROOFTUNE, "trace", "-o", "run", "--"],
+    "trace --no-operators": [*ROOFTUNE, "trace", "-o", "run", "--no-operators", "--"],
+}
 
 
 def run_model():
+    """Answers each line of its input with the seconds of a step."""
     import torch
 
     torch.set_num_threads(1)
+    torch.autograd.set_multithreading_enabled(False)  # The hand-over to another thread varies by more than 1%.
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        model = torch.nn.Sequential(*(each for _ in range(4) for each in (torch.nn.Linear(16, 16), torch.nn.GELU())))
-        inputs = torch.randn(4, 16)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
-
-    def stretch():
-        start = time.thread_time(), time.perf_counter()
+        model = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(32, 2, 64) for _ in range(2)))
+        inputs = torch.randn(8, 2, 32)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    for line in sys.stdin:
+        if line.strip():
+            os.sched_setaffinity(0, [int(line)])
+        times = []
         for _ in range(STEPS):
-            model(inputs).square().mean().backward()
+            start = time.perf_counter()
+            loss = model(inputs).square().mean()
+            loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-        return time.thread_time() - start[0], time.perf_counter() - start[1]
-
-    def report():
-        print(
-            json.dumps([min(times) for times in zip(*(stretch() for _ in range(STRETCHES)), strict=True)]), flush=True
-        )
-
-    report()
-    while not Path("recorded").exists():
-        stretch()
-    report()
+            times.append(time.perf_counter() - start)
+        loss.item()
+        print(statistics.fmean(times[2:]), flush=True)  # The first steps meet cold caches.
 
 
-def measure(way):
-    """The times before and after a window."""
-    with tempfile.TemporaryDirectory() as folder:
-        launcher = {
-            "alone": [],
-            "run": [*ROOFTUNE, "run", "--"],
-            "trace --steps": [*ROOFTUNE, "trace", "-o", "run", "--steps", WINDOW, "--"],
-        }[way]
+class Model:
+    def __init__(self, folder, way, launcher):
+        self.folder, self.way = Path(tempfile.mkdtemp(dir=folder)), way
         words = [*launcher, sys.executable, str(Path(__file__).absolute()), "--model"]
-        with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as model:
-            before = json.loads(model.stdout.readline())
-            if way == "run":
-                attach = [*ROOFTUNE, "trace", "-o", "run", "--attach", str(model.pid), "--duration", "0.5"]
-                subprocess.run(attach, cwd=folder, check=True, stderr=subprocess.DEVNULL)
-            while way != "alone" and not Path(folder, "run/events").exists() and model.poll() is None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen(words, cwd=self.folder, text=True, **pipes)
+
+    def turn(self, core=""):
+        print(core, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def warm_up(self):
+        for _ in range(WARM_TURNS):
+            self.turn()
+
+    def pass_window(self):
+        attach = [*ROOFTUNE, "trace", "-o", "run", "--attach", str(self.process.pid), "--duration", "0.5"]
+        with subprocess.Popen(attach if self.way == "run" else ["true"], cwd=self.folder, stderr=subprocess.DEVNULL):
+            while self.way != "alone" and not (self.folder / "run/events").exists():
+                self.turn()
                 time.sleep(0.1)
-            Path(folder, "recorded").touch()
-            return before, json.loads(model.stdout.readline())
 
 
-def main():
-    if sys.argv[1:] == ["--model"]:
-        return run_model()
-    ways = ("alone", "run", "trace --steps")
-    rounds = [{way: measure(way) for way in ways} for _ in range(int(sys.argv[1]) if sys.argv[1:] else 5)]
-    print(f"alone: {statistics.median(each['alone'][1][1] for each in rounds) / STEPS * 1e6:.0f} us a step")
-    for way in ways[1:]:
-        for phase, name in enumerate(("before", "after")):
-            cpu, wall = (
-                statistics.median(each[way][phase][clock] / each["alone"][phase][clock] for each in rounds)
-                for clock in (0, 1)
-            )
-            print(f"{way}, {name} the window: {cpu:.3f} in CPU time, {wall:.3f} on the wall clock")
-    return None
+def report(models, when):
+    core = max(os.sched_getaffinity(0))
+    turns = [[model.turn(core) for model in models] for _ in range(TURNS)]
+    ways = {}
+    for model, times in zip(models, zip(*turns, strict=True), strict=True):
+        ways.setdefault(model.way, []).append(statistics.median(times))
+    own = statistics.fmean(ways["alone"])
+    print(f"{when}: a step takes {own * 1e6:.0f} us alone")
+    for way, times in ways.items():
+        error = statistics.stdev(times) / len(times) ** 0.5 / own
+        print(f"  {way:22}{statistics.fmean(times) / own:7.3f} +- {error:.3f}", flush=True)
+
+
+def main(count=6):
+    from turns import own_turn
+
+    ways = {"alone": [], **WITH_WINDOWS, **WHOLE}
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(ways) * int(count)) as threads:
+        models = [Model(folder, *way) for _ in range(int(count)) for way in ways.items()]
+        try:
+            list(threads.map(Model.warm_up, models))
+            with own_turn():
+                report(models, "Before a window")
+                windowed = [model for model in models if model.way not in WHOLE]
+                list(threads.map(Model.pass_window, windowed))
+                time.sleep(1)
+                report(windowed, "After it")
+        finally:
+            list(threads.map(lambda model: model.process.communicate(), models))
 
 
 if __name__ == "__main__":
-    main()
+    run_model() if sys.argv[1:] == ["--model"] else main(*sys.argv[1:])
