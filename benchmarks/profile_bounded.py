@@ -1,17 +1,16 @@
 """What the default profile adds to a stock decoder's training loop, and whether it finds what a full one does.
 
-python benchmarks/profile_bounded.py [STEPS...]
+python benchmarks/profile_bounded.py FOLDER [STEPS...]
 
-The goal is under 20 s for any number of steps. It needs a GPU, PyTorch and transformers.
+The goal is under 20 s for any number of steps. It needs a GPU, PyTorch and transformers. FOLDER keeps the profiles.
 """
 
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-FULL_STEPS = 40
+FULL_STEPS = 26  # Each of the twelve passes sees each launch of a step twice.
 
 
 def run_model(steps):
@@ -32,24 +31,22 @@ def seconds(steps, *options):
     return time.monotonic() - started
 
 
-def main():
-    if sys.argv[1:2] == ["--model"]:
-        return run_model(int(sys.argv[2]))
+def main(folder, *counts):
     from profile_thinning import compare
 
     from rooftune.formats import read
 
-    with tempfile.TemporaryDirectory() as folder:
-        # This one also fills the caches of files, passes and ceilings.
-        full = seconds(FULL_STEPS, "-o", f"{folder}/full", "--replay", "none", "-d", "0-")
-        print(f"{FULL_STEPS} steps with every launch counted: {full:.1f} s")
-        for steps in sorted({FULL_STEPS, *map(int, sys.argv[1:] or ["1000"])}):
-            alone, profiled = seconds(steps), seconds(steps, "-o", f"{folder}/{steps}")
-            print(f"{steps} steps: {alone:.1f} s alone, {profiled - alone:+.1f} s or {profiled / alone:.2f}x profiled")
-        for by in ("kernel", "operator"):
-            compare(read(Path(folder, "full")), read(Path(folder, str(FULL_STEPS))), by)
-    return None
+    # This one also fills the caches of files, passes and ceilings.
+    full = seconds(FULL_STEPS, "-o", f"{folder}/full", "--replay", "none", "-d", "0-")
+    print(f"{FULL_STEPS} steps with every launch counted: {full:.1f} s", flush=True)
+    counts = sorted(map(int, counts or ["40", "1000"]))
+    for steps in counts:
+        alone, profiled = seconds(steps), seconds(steps, "-o", f"{folder}/{steps}")
+        added = f"{profiled - alone:+.1f} s or {profiled / alone:.2f}x profiled"
+        print(f"{steps} steps: {alone:.1f} s alone, {added}", flush=True)
+    for by in ("kernel", "operator"):
+        compare(read(Path(folder, "full")), read(Path(folder, str(counts[0]))), by)
 
 
 if __name__ == "__main__":
-    main()
+    run_model(int(sys.argv[2])) if sys.argv[1:2] == ["--model"] else main(*sys.argv[1:])
