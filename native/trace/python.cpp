@@ -32,6 +32,8 @@ ROOFTUNE_EXPORT int rooftune_counts_steps() {
   return schedule && schedule->trigger == Schedule::kBySteps && !schedule->range[0];
 }
 
+ROOFTUNE_EXPORT uint64_t rooftune_first_step() { return rooftune_counts_steps() ? Schedule::of_this_process()->first_step.load() : 0; }
+
 ROOFTUNE_EXPORT int rooftune_reach_step(uint64_t step) { return own_process() && own_process()->windows.reach_step(step); }
 
 ROOFTUNE_EXPORT int rooftune_watches_ranges() { return own_process() && own_process()->windows.watches_ranges(); }

@@ -285,6 +285,21 @@ def test_a_step_keeps_the_optimizer_that_follows_its_range_also_without_operator
 
 
 @needs_torch
+def test_steps_far_ahead_of_a_window_are_counted_exactly_with_two_optimizers(tmp_path):
+    code = """
+        model = Net()
+        optimizers = [torch.optim.SGD([each], lr=0.1) for each in list(model.parameters())[:2]]
+        for step in range(40):
+            model(torch.randn(step + 100, 8)).sum().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+    """
+    traced = Traced(tmp_path, code, "--steps", "30-33")
+    assert (len(traced.named("forward#Net")), len(traced.named("Optimizer.step"))) == (4, 8)
+    assert min(json.loads(each["args"])["Input Dims"][1][0] for each in traced.named("aten::addmm")) == 130
+
+
+@needs_torch
 def test_steps_of_inference_are_the_calls_of_its_model(tmp_path):
     code = """
         model = Net().eval()

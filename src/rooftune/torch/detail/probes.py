@@ -12,7 +12,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 from types import FrameType, ModuleType
 from typing import Any, Literal
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
@@ -154,7 +154,7 @@ class Probes:
             known = self._models if is_model(module) and not _is_inside_another(module, frame) else self._others
             known[id(module)] = ref(module, functools.partial(known.pop, id(module)))  # No frame for Dynamo to see.
             self._recorder.module_is_new(id(module))
-            if known is self._others and self._recorder.tracer.has_windows:
+            if known is self._others:
                 # Its own attribute hides the probe, so its calls cost nothing more. Copies and pickles leave it out.
                 vars(module).setdefault("_compiled_call_impl", None)
         if is_outermost := id(module) in self._models:
@@ -212,7 +212,11 @@ class Probes:
                 began(optimizer)
 
         def after(optimizer: object, args: object, kwargs: object) -> None:
-            if not is_dynamo_compiling() and recorder.is_needed.value and not is_compiling():
+            if is_dynamo_compiling():
+                return
+            if recorder.counts_quietly and not is_compiling():
+                recorder.count_quietly(id(optimizer))
+            elif recorder.is_needed.value and not is_compiling():
                 ended(optimizer)
 
         _hide_from_dynamo(before, after)
@@ -246,26 +250,45 @@ class Probes:
 
     def _watch_ranges(self) -> None:
         """The program's own `record_function` ranges may mark its steps, so they are kept in all of them."""
-        starts_ns: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        kind, recorder, tracer = torch.autograd.profiler.record_function, self._recorder, self._recorder.tracer
+        enter, leave = kind.__enter__, kind.__exit__
+        entered: dict[int, tuple[int, bool]] = {}  # Each open range's start, and whether it holds a window open.
 
-        holding: WeakSet[Any] = WeakSet()
-        tracer = self._recorder.tracer
-
-        def entered(start_ns: int, scope: Any) -> None:
+        def began(scope: Any, start_ns: int) -> None:
             if tracer.range_began(scope.name):
-                holding.add(scope)
-                start_ns = monotonic_ns()  # Inside the window that it may have opened.
-            starts_ns[scope] = start_ns
+                entered[id(scope)] = monotonic_ns(), True  # Inside the window that it may have opened.
+            elif not scope.name.startswith(_PROBED_ELSEWHERE):
+                entered[id(scope)] = start_ns, False
+            else:
+                entered.pop(id(scope), None)  # A range that was never left may have had this id.
 
-        def left(_: int, scope: Any, *exception: object) -> None:
-            if (start_ns := starts_ns.pop(scope, None)) and not scope.name.startswith(_PROBED_ELSEWHERE):
-                self._recorder.span(journal.RANGE, scope.name, start_ns)
-            if holding and scope in holding:
-                holding.discard(scope)
+        def ended(scope: Any) -> None:
+            start_ns, holds = entered.pop(id(scope))
+            if not scope.name.startswith(_PROBED_ELSEWHERE):
+                recorder.span(journal.RANGE, scope.name, start_ns)
+            if holds:
                 tracer.range_ended()
 
-        self._wrap(torch.autograd.profiler.record_function, "__enter__", after=entered, flag="needs_spans")
-        self._wrap(torch.autograd.profiler.record_function, "__exit__", after=left, flag="needs_spans")
+        first, last = self._safely(began), self._safely(ended)
+
+        # An optimizer opens two ranges in each step, so these do without the generality of `_wrap`.
+        @functools.wraps(enter)
+        def probed_enter(scope: Any) -> Any:
+            if is_dynamo_compiling() or not recorder.needs_spans.value:
+                return enter(scope)
+            start_ns, result = monotonic_ns(), enter(scope)
+            first(scope, start_ns)
+            return result
+
+        @functools.wraps(leave)
+        def probed_exit(scope: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
+            result = leave(scope, exc_type, exc_value, traceback)
+            if not is_dynamo_compiling() and entered and id(scope) in entered:
+                last(scope)
+            return result
+
+        _hide_from_dynamo(probed_enter, probed_exit, with_callees=False)
+        kind.__enter__, kind.__exit__ = probed_enter, probed_exit
 
     def _watch_cuda_graphs(self) -> None:
         def replaying(graph: object) -> None:

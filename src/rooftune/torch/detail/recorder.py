@@ -49,6 +49,8 @@ class Recorder:
         """While its value is 0, the probes that run in every step return at once."""
         self.needs_spans: Flag = ALWAYS
         """The same for those of ranges and loaders, which can also rest while only steps are counted."""
+        self.counts_quietly = False
+        """Far ahead of a window of steps, all probes rest but the one that calls `count_quietly`."""
         self._schedule, self._names, self._profiler = Schedule(), ModuleNames(), Profiler()
         self._window: _Window | None = None
         self._opening = threading.Lock()
@@ -80,6 +82,11 @@ class Recorder:
         if self.tracer.counts_steps:
             self._steps.optimizer_ended(identity, is_captured=self._is_capturing)
 
+    def count_quietly(self, identity: int) -> None:
+        if self._is_capturing or not self._steps.skips_update(identity, self.tracer.first_step):
+            self.counts_quietly, self.is_needed = False, ALWAYS
+            self.count_update(identity)
+
     def is_wanted(self) -> bool:
         """Whether the trace records now, or may again before an open window of detail has ended."""
         if self._follow_trace() != OUTSIDE:
@@ -88,8 +95,10 @@ class Recorder:
         if self._window and not self._is_capturing:
             self.interrupt()
         if not self._window:
-            self.is_needed = self.tracer.may_record()
-            self.needs_spans = NEVER if self.tracer.counts_steps and not self.tracer.watches_ranges else self.is_needed
+            only_counts = self.tracer.counts_steps and not self.tracer.watches_ranges
+            self.counts_quietly = only_counts and self._steps.is_far_from(self.tracer.first_step)
+            self.is_needed = NEVER if self.counts_quietly else self.tracer.may_record()
+            self.needs_spans = NEVER if only_counts else self.is_needed
         return False
 
     def _follow_trace(self) -> int:

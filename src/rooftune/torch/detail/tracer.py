@@ -34,16 +34,17 @@ class Tracer:
         self.state: Callable[[], int] = lambda: FIRST_RECORDING
         """OUTSIDE, BETWEEN two windows, or a higher number that changes with each new recording."""
         self.counts_steps = self.watches_ranges = False
+        self.first_step = 0
         self._ready_from, self._ready_until = NEVER, ALWAYS
         if hasattr(self._library, "rooftune_window"):
             self.state = self._library.rooftune_window
             self.counts_steps = bool(self._library.rooftune_counts_steps())
             self.watches_ranges = bool(self._library.rooftune_watches_ranges())
+            self._library.rooftune_first_step.restype = ctypes.c_uint64
+            self.first_step = self._library.rooftune_first_step()
             self._library.rooftune_readiness.restype = ctypes.c_void_p
             if address := self._library.rooftune_readiness():
                 self._ready_from, self._ready_until = (ctypes.c_uint64.from_address(address + at) for at in (0, 8))
-        self.has_windows = library is not None or self.state() != FIRST_RECORDING
-        """Whether the program is known to spend time unrecorded."""
 
     def may_record(self) -> Flag:
         """Its value is 0 while rooftune asks for nothing, or not yet. It is far cheaper to read than `state`."""
@@ -71,6 +72,10 @@ class StepCounter:
         self._optimizers: list[int] = []
         self._has_repeated = self._is_in_graph = False
 
+    def is_far_from(self, step: int) -> bool:
+        """Whether only optimizers end steps, and that one is several steps away."""
+        return self._has_repeated and not self._is_in_graph and self._step + 2 < step
+
     def called(self, identity: int, has_optimizer: Callable[[], bool]) -> None:
         """For an outermost model, a compiled function or a CUDA graph."""
         if self._step < 0:
@@ -79,6 +84,13 @@ class StepCounter:
             self._go_to(self._step + 1)
         if len(self._called) < 4096:
             self._called.add(identity)
+
+    def skips_update(self, identity: int, step: int) -> bool:
+        """Counts a known optimizer's update and tells nobody, as long as `step` is far. That costs next to nothing."""
+        if self._step + 2 >= step or identity not in self._optimizers:
+            return False
+        self._step += identity == self._optimizers[-1]
+        return True
 
     def optimizer_ended(self, identity: int, *, is_captured: bool) -> None:
         """Of several optimizers that take turns, the last counts. An update in a graph shows only as its replay."""
