@@ -4,6 +4,7 @@ import random
 
 from msgspec.structs import replace
 
+from rooftune.gemm.nvidia.dmma.design import Design
 from rooftune.gemm.problem.contraction import reading_among
 from rooftune.gemm.problem.definition import DType, Problem, ProblemType
 from rooftune.gemm.problem.einsum import Einsum
@@ -72,6 +73,27 @@ def nvidia_types():
         else:
             found += [replace(layout, **kind) for layout in layouts for kind in kinds]
     return found
+
+
+def dmma_types():
+    """Each layout of the real types, and some of the complex ones."""
+    dtypes = DType.f32, DType.f64, DType.c64, DType.c128
+    layouts = [ProblemType(dtype, dtype, False, False).layouts for dtype in dtypes]
+    return [*layouts[0], *layouts[1], *layouts[2][::5], *layouts[3][::5]]
+
+
+def assert_dmma_passes(bench, generator, kind, problems, most):
+    """A candidate for each random problem, whose sizes are often even, with and without Stream-K."""
+    rng, family = random.Random(kind.name), generator.families(kind)[-1]
+    for _ in range(problems):
+        unit = rng.choice((1, 2, 4))
+        sizes = (rng.randint(1, rng.choice((20, each, each)) // unit) * unit for each in (most, most, 3 * most))
+        bench.prepare(problem := Problem.of(kind, *sizes, rng.choice((1, 1, 3)), **random_scalars(rng)))
+        design = Design.of(rng.choice(family.candidates(problem)))
+        for solution in (replace(design, stream_k=shares).solution(kind) for shares in (False, True)):
+            assert (generator.serves(solution, problem), generator.objection(solution)) == (True, "")
+            validation = bench.validate(solution, list(map(generator.compile, generator.kernels(solution))), 3)
+            assert validation.passed, (solution.name, problem, validation)
 
 
 def random_solutions(rng: random.Random, generator, kind):

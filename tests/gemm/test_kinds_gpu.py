@@ -4,7 +4,14 @@ import random
 from contextlib import closing
 
 import pytest
-from kind_cases import nvidia_types, random_contraction, random_matrices, random_solutions
+from kind_cases import (
+    assert_dmma_passes,
+    dmma_types,
+    nvidia_types,
+    random_contraction,
+    random_matrices,
+    random_solutions,
+)
 from support import cli
 
 import rooftune
@@ -46,6 +53,11 @@ def test_random_problems(device, bench, kind):
         for solution in solutions:
             validation = bench.validate(solution, list(map(generator.compile, generator.kernels(solution))), 3)
             assert validation.passed, (solution.name, problem, validation)
+
+
+@pytest.mark.parametrize("kind", dmma_types(), ids=lambda kind: kind.name)
+def test_dmma_kernels(device, bench, kind):
+    assert_dmma_passes(bench, nvidia.generator(device), kind, 3, 2000)
 
 
 def test_a_tuned_library_agrees_with_pytorch(tmp_path):

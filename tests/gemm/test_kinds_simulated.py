@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from kind_cases import nvidia_types, random_problem, random_solutions
+from kind_cases import assert_dmma_passes, dmma_types, nvidia_types, random_problem, random_solutions
 
 from rooftune.gemm import nvidia
 from rooftune.gemm.nvidia import cublas
@@ -28,6 +28,9 @@ def pytest_generate_tests(metafunc):
     if "kind" in metafunc.fixturenames:
         kinds = nvidia_types() if metafunc.config.getoption("sweep") else SOME_TYPES
         metafunc.parametrize("kind", kinds, ids=lambda kind: kind.name)
+    if "dmma_kind" in metafunc.fixturenames:
+        kinds = dmma_types()[:: 1 if metafunc.config.getoption("sweep") else 5]
+        metafunc.parametrize("dmma_kind", kinds, ids=lambda kind: kind.name)
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +58,16 @@ def test_random_problems(device, bench, kind):
             assert validation.checked == problem.outputs
 
 
+def test_dmma_kernels(device, bench, dmma_kind, request):
+    assert_dmma_passes(bench, nvidia.generator(device), dmma_kind, 6 if request.config.getoption("sweep") else 2, 200)
+
+
 def test_an_unaligned_f32_gemm_needs_no_copy_and_launches_from_native_code(device, monkeypatch):
     monkeypatch.setenv("SIMULATOR_HOST_MEMORY", "1")
     problem = Problem.of(ProblemType(DType.f32, DType.f32, True, False), 19, 13, 1001, ldc=0, beta=2.0, offset_b=1)
     generator, operands = nvidia.generator(device), Operands(problem)
     solution = min(generator.candidates(problem), key=lambda each: generator.estimate_us(each, problem))
-    assert re.search("GSU.*DIRECT", solution.name)
+    assert re.search("SK_DMMA", solution.name)
     launch = nvidia.launcher(device, 0).bind(solution, [generator.compile(*generator.kernels(solution))], problem)
     assert launch.workspace % 16 == 0  # The bench reads the guard band after it in whole words.
     d, workspace = operands.d.copy(), np.empty(launch.workspace, np.uint8)

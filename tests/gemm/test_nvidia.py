@@ -139,7 +139,7 @@ def test_every_card_has_candidates_for_every_type_that_it_has(arch):
             solutions = [fallback, *generator.candidates(problem)]
             assert len(set(solutions)) > 1
             for solution in solutions:
-                assert not Design.of(solution).objection(type, CARDS[arch])
+                assert not generator.objection(solution)
                 assert generator.serves(solution, problem)
                 assert generator.estimate_us(solution, problem) > 0
 

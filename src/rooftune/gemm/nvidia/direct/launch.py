@@ -15,10 +15,19 @@ from rooftune.gemm.nvidia.direct.model import partial_bytes
 from rooftune.gemm.nvidia.launch import schedule
 from rooftune.gemm.nvidia.plan import LaunchPlan
 from rooftune.gemm.nvidia.steps import WORKSPACE, A, B, C, D, Place, Step, pack
-from rooftune.gemm.problem.definition import ALIGNMENT, DType
+from rooftune.gemm.problem.definition import ALIGNMENT, DType, Problem
 
 _SUM_THREADS, _MOST_WAYS, _SLICES_AT_ONCE = 256, 16, 8
 _PARTS: dict[DType, Any] = {DType.f32: ctypes.c_float, DType.f64: ctypes.c_double, DType.i32: ctypes.c_int32}
+
+
+def scalars_of(scalar: DType) -> Any:
+    return _PARTS[scalar.part] * (1 + scalar.is_complex)
+
+
+def matrices_of(problem: Problem) -> dict[str, ctypes.Structure]:
+    matrices = zip("abcd", problem.matrices, strict=True)
+    return {name: arguments.Operand(0, each.ld, each.stride) for name, each in matrices}
 
 
 @cache
@@ -26,7 +35,7 @@ def _call(scalar: DType) -> type[ctypes.Structure]:
     """`Call` of direct.cuh."""
     return arguments.structure(
         "Call",
-        (_PARTS[scalar.part] * (1 + scalar.is_complex), "alpha beta"),
+        (scalars_of(scalar), "alpha beta"),
         (arguments.Operand, "a b c d"),
         (ctypes.c_uint64, "partials"),
         (arguments.Schedule, "schedule"),
@@ -34,25 +43,15 @@ def _call(scalar: DType) -> type[ctypes.Structure]:
     )
 
 
-class DirectLaunch:
-    def __init__(self, gpu: driver.Device, card: Card, plan: LaunchPlan, module: driver.Module) -> None:
-        design, problem, early = plan.design, plan.problem, card.capability >= 90
-        self._gpu, self._scalar, self.workspace = gpu, problem.type.scalar, round_up(partial_bytes(plan), ALIGNMENT)
-        matrices = {
-            name: arguments.Operand(0, each.ld, each.stride)
-            for name, each in zip("abcd", problem.matrices, strict=True)
-        }
-        sizes = {"m": problem.m, "n": problem.n, "k": problem.k, "batches": problem.batch}
-        template = _call(self._scalar)(schedule=schedule(plan), **matrices, **sizes)
-        places = {f"{name}.first": Place(array) for name, array in zip("abcd", (A, B, C, D), strict=True)}
-        places |= {"partials": Place(WORKSPACE)} if self.workspace else {}
-        kernel = module.kernel(entry_name(design, problem.type), shared_bytes(design, problem.type))
-        self._steps = [Step(kernel, template, places, plan.items, (design.threads, 1, 1), 1, early)]
-        if self.workspace:
-            ways = min(1 << (ceil_div(plan.slices, _SLICES_AT_ONCE) - 1).bit_length(), _MOST_WAYS)
-            block = _SUM_THREADS // ways, ways, 1
-            grid = ceil_div(problem.outputs, block[0])
-            self._steps.append(Step(module.kernel("sum_slices"), template, places, grid, block, 1, early))
+class CallLaunch:
+    """Kernels whose one argument starts with alpha, beta, the four matrices and the partial sums."""
+
+    _steps: list[Step]
+
+    def __init__(self, gpu: driver.Device, problem: Problem, workspace: int) -> None:
+        self._gpu, self._scalar, self.workspace = gpu, problem.type.scalar, workspace
+        self._places = {f"{name}.first": Place(array) for name, array in zip("abcd", (A, B, C, D), strict=True)}
+        self._places |= {"partials": Place(WORKSPACE)} if workspace else {}
 
     def __call__(self, a: int, b: int, c: int, d: int, alpha: Any, beta: Any, workspace: int, stream: int) -> None:
         with self._gpu.current():
@@ -73,3 +72,18 @@ class DirectLaunch:
         if self._scalar.is_complex:
             return scalar.real, scalar.imag
         return (int(scalar) if self._scalar.is_integer else scalar,)
+
+
+class DirectLaunch(CallLaunch):
+    def __init__(self, gpu: driver.Device, card: Card, plan: LaunchPlan, module: driver.Module) -> None:
+        design, problem, early = plan.design, plan.problem, card.capability >= 90
+        super().__init__(gpu, problem, round_up(partial_bytes(plan), ALIGNMENT))
+        sizes = {"m": problem.m, "n": problem.n, "k": problem.k, "batches": problem.batch}
+        template = _call(self._scalar)(schedule=schedule(plan), **matrices_of(problem), **sizes)
+        kernel = module.kernel(entry_name(design, problem.type), shared_bytes(design, problem.type))
+        self._steps = [Step(kernel, template, self._places, plan.items, (design.threads, 1, 1), 1, early)]
+        if self.workspace:
+            ways = min(1 << (ceil_div(plan.slices, _SLICES_AT_ONCE) - 1).bit_length(), _MOST_WAYS)
+            block = _SUM_THREADS // ways, ways, 1
+            grid = ceil_div(problem.outputs, block[0])
+            self._steps.append(Step(module.kernel("sum_slices"), template, self._places, grid, block, 1, early))

@@ -11,6 +11,10 @@ from rooftune.gemm.lowering.plan import Lowering, lowering_of, strided_type
 from rooftune.gemm.nvidia.design import Design
 from rooftune.gemm.nvidia.direct.design import is_direct
 from rooftune.gemm.nvidia.direct.launch import DirectLaunch
+from rooftune.gemm.nvidia.dmma.design import Design as DmmaDesign
+from rooftune.gemm.nvidia.dmma.design import is_dmma
+from rooftune.gemm.nvidia.dmma.launch import DmmaLaunch
+from rooftune.gemm.nvidia.dmma.plan import Plan
 from rooftune.gemm.nvidia.launchers import CudaLauncher, despite_capture
 from rooftune.gemm.nvidia.plan import LaunchPlan
 from rooftune.gemm.nvidia.steps import Step
@@ -19,13 +23,17 @@ from rooftune.gemm.problem.definition import Problem
 
 class NvidiaLauncher(CudaLauncher):
     def bind(self, solution: Solution, binaries: Sequence[Binary], problem: Problem) -> Any:
-        if is_direct(solution) and not problem.type.contraction:
+        is_lowered = not (is_direct(solution) or is_dmma(solution))
+        if not (is_lowered or problem.type.contraction):
             with self.gpu.current(), despite_capture():
+                if is_dmma(solution):
+                    shares = Plan(DmmaDesign.of(solution), problem, self.card)
+                    return DmmaLaunch(self.gpu, self.card, shares, self.module(binaries[0]))
                 plan = LaunchPlan(Design.of(solution), problem)
                 return DirectLaunch(self.gpu, self.card, plan, self.module(binaries[0]))
         if not problem.type.beyond_strided:
             return super().bind(solution, binaries, problem)
-        lowering = lowering_of(problem, strided_type(problem.type, to_real=not is_direct(solution)))
+        lowering = lowering_of(problem, strided_type(problem.type, to_real=is_lowered))
         own = Solution(lowering.gemm.type, solution.name, solution.parameters)
         return self.with_copies(lowering, self.bind(own, binaries[:-1], lowering.gemm), binaries[-1])
 
