@@ -44,6 +44,15 @@ def test_random_problems(device, bench, kind, monkeypatch):
             cases.assert_valid(bench, solution, list(map(generator.compile, generator.kernels(solution))), problem)
 
 
+@pytest.mark.parametrize(("tile_x", "tile_y"), [(128, 256), (64, 72)])
+def test_a_whole_c_is_fetched_during_the_last_steps(device, bench, tile_x, tile_y):
+    kind, generator = SOME_TYPES[0], nvidia.generator(device)
+    solution = Design(family=Family.wgmma, tile_x=tile_x, tile_y=tile_y, tile_k=64, stages=3, swap=True).solution(kind)
+    for k, batch in ((64, 1), (520, 2)):
+        bench.prepare(problem := Problem.of(kind, 552, 331, k, batch, alpha=2.0, beta=-1.25, ldc=560))
+        cases.assert_valid(bench, solution, list(map(generator.compile, generator.kernels(solution))), problem)
+
+
 SWIZZLED = 1 << 62 | 64 << 32  # the constant half of a matrix descriptor
 PLANTED = {  # what to replace in the PTX, by what, and the words of the fault
     "a stage released early": (r"(wgmma.wait_group\S*) 1;", r"\1 2;", "after the read by a wgmma"),

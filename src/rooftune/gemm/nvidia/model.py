@@ -32,6 +32,7 @@ class Costs:
     unaligned_clocks: float = 0.245  # added for each unaligned output of a staged epilogue
     c_clocks: float = 0.42  # for each element of C
     paired_c_clocks: float = 0.18  # the same, where a lane's elements are adjacent in memory
+    fetched_c_clocks: float = 0.02  # the same, where they are loaded during the last steps
     cluster_sum_us: float = 0.057
     cluster_sum_clocks: float = 0.402  # for each partial sum
     extra_kernel_us: float = 0.845
@@ -81,7 +82,7 @@ def estimate_us(plan: LaunchPlan, card: Card, costs: Costs = COSTS) -> float:
     exposed, hidden = _output_clocks(plan, costs)
     bounds_us = [clocks / card.clock_mhz for clocks in _loop_clocks(plan, card, costs, rounds, together)]
     if problem.beta and problem.ldc:  # A bias costs next to nothing.
-        hidden += design.tile_x * design.tile_y * (costs.paired_c_clocks if design.swap else costs.c_clocks)
+        hidden += design.tile_x * design.tile_y * _c_clocks(plan, costs)
     bounds_us[0] += rounds * hidden / card.clock_mhz
     bounds_us.append(_bytes(problem) / dram_rate)
     finishing_us = _finishing_clocks(plan, costs) / card.clock_mhz
@@ -102,6 +103,14 @@ def estimate_us(plan: LaunchPlan, card: Card, costs: Costs = COSTS) -> float:
     if copied := plan.copy_bytes:
         time += costs.extra_kernel_us + 2 * copied / dram_rate
     return time
+
+
+def _c_clocks(plan: LaunchPlan, costs: Costs) -> float:
+    design, problem = plan.design, plan.problem
+    if not design.swap:
+        return costs.c_clocks
+    is_fetched = design.has_staged_epilogue(problem.type) and problem.c.alignment == ALIGNMENT and problem.m % 8 == 0
+    return costs.fetched_c_clocks if is_fetched else costs.paired_c_clocks
 
 
 def _loop_clocks(plan: LaunchPlan, card: Card, costs: Costs, rounds: int, together: int) -> list[float]:

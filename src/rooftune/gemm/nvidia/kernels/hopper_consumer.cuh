@@ -33,6 +33,7 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
         do epilogue.store_chunk(result, arguments.map_d, arguments.aligned_d);
         while (epilogue.chunks_left() >= work.steps - step);
       }
+      if (StagedEpilogue::fetches_c(result)) epilogue.fetch_c(result, own);
     }
     const int pause = leads && warp >= 4 ? work.steps - min(is_last ? MOST_LEAD : 1, arguments.stages - 1) : -1;
 #pragma unroll 1
@@ -55,6 +56,8 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
       result.store_partials(sums, own);
     } else {
       result.scale(sums, own);
+      if (StagedEpilogue::fetches_c(result)) epilogue.add_fetched_c(sums, result.beta);
+      else if (result.beta != 0) result.add_c(sums, own);
       epilogue.hold(sums, {corner.x + warp / 4 * 64, corner.y, corner.batch, 0}, group_end);
     }
     if (is_last) break;

@@ -24,6 +24,37 @@ class StagedEpilogue {
     chunk = 0;
   }
 
+  // Whether C is a whole matrix that `fetch_c` can read.
+  static INLINE bool fetches_c(const Result& result) {
+    const bool is_aligned = (u64(result.c) / 2 | result.ldc | result.stride_c | result.extent_y) % 8 == 0;
+    return SWAP && GROUPING == Grouping::none && result.beta != 0 && result.ldc && !result.partials && is_aligned;
+  }
+
+  // Once the previous tile has left, its registers take the warp's part of C, which so arrives during the last steps.
+  // The four lanes of a row each load that row of one patch.
+  INLINE void fetch_c(const Result& result, Place own) {
+    const int x = own.x + Patch::lane_x(), y = own.y + lane_index() % 4 * 8, room = min(result.extent_y, own.y + TILE_Y) - y;
+    const Output* first = result.c + own.batch * result.stride_c + x * result.ldc + y;
+#pragma unroll
+    for (int i = 0; i < 2 * QUADS; ++i) {
+      uint4 words = {};
+      if (x + i % 2 * 8 < result.extent_x && i / 2 * 32 < room) words = *(const uint4*)(first + i % 2 * 8 * result.ldc + i / 2 * 32);
+      pairs[4 * i] = words.x, pairs[4 * i + 1] = words.y, pairs[4 * i + 2] = words.z, pairs[4 * i + 3] = words.w;
+    }
+  }
+
+  INLINE void add_fetched_c(Patch (&sums)[COLUMNS], Sum beta) {
+#pragma unroll
+    for (int i = 0; i < 2 * QUADS; ++i) {
+      transpose_among_four_lanes(pairs + 4 * i);
+#pragma unroll
+      for (int column = i / 2 * 4; column < min(i / 2 * 4 + 4, COLUMNS); ++column) {
+        const Pair old = reinterpret_cast<const Pair&>(pairs[4 * i + column % 4]);
+        sums[column].at[i % 2 * 2] += beta * widen(old.first), sums[column].at[i % 2 * 2 + 1] += beta * widen(old.second);
+      }
+    }
+  }
+
   // `map` describes D if it is `aligned` enough for TMA.
   INLINE void store_chunk(const Result& result, const TensorMap& map, bool aligned) {
     u8* buffer = buffers + turn * CHUNK_BYTES;
@@ -48,12 +79,24 @@ class StagedEpilogue {
   }
 
  private:
-  u32 pairs[2 * COLUMNS];
+  static constexpr int QUADS = ceil_div(COLUMNS, 4);  // of patches
+
+  u32 pairs[8 * QUADS];
   Place place;
   u8* buffers;
   int warp, chunk = CHUNKS, turn = 0, end;
 
   INLINE bool is_leader() const { return warp % 4 == 0 && elect_one_lane(); }
+
+  static INLINE void transpose_among_four_lanes(u32* words) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int bit = 1 + i / 2, low = i % 2 * (3 - bit);
+      const bool is_upper = lane_index() & bit;
+      const u32 received = __shfl_xor_sync(~0u, is_upper ? words[low] : words[low + bit], bit);
+      words[low] = is_upper ? received : words[low], words[low + bit] = is_upper ? words[low + bit] : received;
+    }
+  }
 
   // Registers cannot be indexed, so the next chunk moves to the front. Where the tile's width is no multiple of 64,
   // the last chunk overlaps the one before and repeats its values.

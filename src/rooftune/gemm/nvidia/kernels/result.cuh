@@ -146,7 +146,7 @@ struct Result {
     for_each(row, place, c, ldc, stride_c, [&](Sum& sum, const Output& old) { sum += beta * widen(old); });
   }
 
-  // Applies alpha, any FP8 scales, and beta C: everything before the activation.
+  // Applies alpha and any FP8 scales.
   template <int COLUMNS> INLINE void scale(Patch (&row)[COLUMNS], Place place) const {
     if constexpr (IS_FP8<Input>) {
       multiply_by_factors(row, place);
@@ -154,7 +154,6 @@ struct Result {
 #pragma unroll
       for (int i = 0; i < 4 * COLUMNS; ++i) row[i / 4].at[i % 4] *= alpha;
     }
-    if (beta != 0) add_c(row, place);
   }
 
   template <int COLUMNS> INLINE void store_partials(Patch (&row)[COLUMNS], Place place) const {
@@ -168,6 +167,7 @@ struct Result {
 
   template <int COLUMNS> INLINE void store_final(Patch (&row)[COLUMNS], Place place) const {
     scale(row, place);
+    if (beta != 0) add_c(row, place);
 #pragma unroll
     for (int i = 0; i < 4 * COLUMNS; ++i) row[i / 4].at[i % 4] = activate(row[i / 4].at[i % 4]);
     if (for_pairs(row, place, d, ldd, stride_d, [](Sum* sums, Pair& pair) { pair = pair_of(sums[0], sums[1]); })) return;
