@@ -11,9 +11,12 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "common/cupti_library.h"
+#include "trace/correlations.h"
+#include "trace/interpose.h"
 
 namespace rooftune::activity {
 namespace {
@@ -51,7 +54,10 @@ struct State {
   std::atomic<bool> serially;
   const bool has_cuptis_clock;
   std::atomic<int64_t> ahead_ns{0}; // Of the records' clock, against ours.
+  Correlations correlations{};
 } *state;
+
+ROOFTUNE_THREAD_LOCAL int64_t last_graph_launch = -1;
 
 uint64_t on_our_clock(uint64_t time_ns) { return time_ns ? time_ns - state->ahead_ns : 0; }
 
@@ -74,13 +80,14 @@ const char *copy_name(uint8_t kind) {
   return names[kind < std::size(names) ? kind : 0];
 }
 
-template <class Record> Work work_of(const Record &record, const char *name) {
+template <class Record> Work work_of(const Record &record, const char *name, bool early) {
+  uint32_t graph = early ? 0 : record.graphId; // An early record comes again.
   return {on_our_clock(record.start), on_our_clock(record.end), state->spool.text(name ? name : ""),
-          record.deviceId,            record.streamId,          record.correlationId};
+          record.deviceId,            record.streamId,          state->correlations.of_work(record.correlationId, graph, record.graphNodeId)};
 }
 
-Kernel kernel_of(const CUpti_ActivityKernel10 &kernel) {
-  return {work_of(kernel, kernel.name),
+Kernel kernel_of(const CUpti_ActivityKernel10 &kernel, bool early) {
+  return {work_of(kernel, kernel.name, early),
           {kernel.gridX, kernel.gridY, kernel.gridZ},
           {kernel.blockX, kernel.blockY, kernel.blockZ},
           kernel.registersPerThread,
@@ -89,9 +96,9 @@ Kernel kernel_of(const CUpti_ActivityKernel10 &kernel) {
           kernel.graphId};
 }
 
-template <class Copy> Transfer copy_of(const CUpti_Activity *record) {
+template <class Copy> Transfer copy_of(const CUpti_Activity *record, bool early) {
   auto &copy = *reinterpret_cast<const Copy *>(record);
-  return {work_of(copy, copy_name(copy.copyKind)), copy.bytes};
+  return {work_of(copy, copy_name(copy.copyKind), early), copy.bytes};
 }
 
 void write(const CUpti_Activity *record, bool early) {
@@ -102,16 +109,16 @@ void write(const CUpti_Activity *record, bool early) {
     auto &kernel = *reinterpret_cast<const CUpti_ActivityKernel10 *>(record);
     // CUPTI launches this one itself, after each kernel that it counts.
     if (record->kind != CUPTI_ACTIVITY_KIND_KERNEL || !kernel.name || strcmp(kernel.name, "WaitNs") != 0)
-      spool.append(early ? "early-kernels" : "kernels", kernel_of(kernel));
+      spool.append(early ? "early-kernels" : "kernels", kernel_of(kernel, early));
     return;
   }
   case CUPTI_ACTIVITY_KIND_MEMCPY:
-    return spool.append(early ? "early-copies" : "copies", copy_of<CUpti_ActivityMemcpy6>(record));
+    return spool.append(early ? "early-copies" : "copies", copy_of<CUpti_ActivityMemcpy6>(record, early));
   case CUPTI_ACTIVITY_KIND_MEMCPY2:
-    return spool.append(early ? "early-copies" : "copies", copy_of<CUpti_ActivityMemcpyPtoP4>(record));
+    return spool.append(early ? "early-copies" : "copies", copy_of<CUpti_ActivityMemcpyPtoP4>(record, early));
   case CUPTI_ACTIVITY_KIND_MEMSET: {
     auto &memset = *reinterpret_cast<const CUpti_ActivityMemset4 *>(record);
-    return spool.append(early ? "early-memsets" : "memsets", Transfer{work_of(memset, "Memset"), memset.bytes});
+    return spool.append(early ? "early-memsets" : "memsets", Transfer{work_of(memset, "Memset", early), memset.bytes});
   }
   default:
     return;
@@ -171,7 +178,9 @@ std::array<CUpti_ActivityKind, 4> kinds() {
 } // namespace
 
 void start(Spool &spool, bool serially, bool is_late) {
-  state = new State{spool, {}, {}, {}, serially, is_late};
+  state = state ? state : new State{spool, {}, {}, {}, serially, is_late};
+  state->held.clear();
+  state->correlations.forget(true);
   uint8_t yes = 1;
   size_t size = sizeof yes;
   CUPTI_CHECKED(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &yes);
@@ -188,6 +197,8 @@ void pause() {
 }
 
 void resume() {
+  if (!is_pending())
+    state->correlations.forget(false);
   if (state->has_cuptis_clock)
     state->ahead_ns = cuptis_lead_ns();
   for (auto kind : kinds())
@@ -197,6 +208,13 @@ void resume() {
 bool is_pending() {
   std::lock_guard lock(state->mutex);
   return !state->held.empty();
+}
+
+uint32_t correlation_of_call(uint32_t id, bool launches_graph) {
+  if (!state || !state->has_cuptis_clock) // A trace without a schedule has one session.
+    return id;
+  Correlations &all = state->correlations;
+  return launches_graph ? all.of_graph_launch(id, std::exchange(last_graph_launch, id)) : all.of_call(id);
 }
 
 void time_kernels(bool serially) {

@@ -2,8 +2,8 @@
 // the real ones showed on an H100. A kernel takes 1000 ns for each block; any other counter counts its warps.
 // DOUBLE_HARDWARE names a file that stands for the counters, which one process can hold. DOUBLE_DENY refuses them.
 // DOUBLE_SLOW_REPLAY makes counted launches slow, as replays are, and DOUBLE_SLOW_START does so to cuInit.
-// DOUBLE_CALLS names a file that gets the name of each call of CUPTI. With DOUBLE_WRONG_GRAPH_IDS, the kernels of a graph
-// have a wrong correlation id once tracing has been switched off, as CUPTI's release notes say of versions before 13.1.1.
+// DOUBLE_CALLS names a file that gets the name of each call of CUPTI. With DOUBLE_WRONG_GRAPH_IDS, all graph launches
+// have one correlation id once tracing has been switched off, as CUPTI 13.0 gave them on an H200.
 #include <cuda.h>
 #include <cupti_activity.h>
 #include <cupti_callbacks.h>
@@ -55,6 +55,8 @@ struct State {
   uint64_t saved_blocks = 0, sampled_ns = 0;
   int kinds = 0; // Of the session's configs: 1 for plain ones, 2 for those that patch.
   int hardware = -1;
+  uint32_t graph_launch = 0;
+  bool is_attached = false;
   uint64_t clock = 1, blocks = 0;
   std::atomic<uint32_t> correlation{0};
   std::atomic<bool> replaying{false}, starting{false};
@@ -81,11 +83,22 @@ void log_call(const char *name) {
     dprintf(file, "%s\n", name);
 }
 
+const char *name_of(CUpti_CallbackId id) {
+  static const std::map<CUpti_CallbackId, const char *> names = {
+      {CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, "cuGraphLaunch"},
+      {CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, "cuCtxSynchronize"},
+      {CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2, "cuStreamBeginCapture_v2"},
+      {CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, "cuStreamEndCapture"}};
+  return names.count(id) ? names.at(id) : "cuCall";
+}
+
 template <class Parameters, class Work> int call(CUpti_CallbackId id, Parameters parameters, Work work) {
   CUresult result = CUDA_SUCCESS;
   uint64_t scratch = 0;
   CUpti_CallbackData data{CUPTI_API_ENTER, id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ? "cuGraphLaunch" : "cuCall", &parameters, &result, nullptr, kContext, 1, &scratch,
                           correlation = ++state.correlation};
+  if (id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch)
+    data.correlationId = correlation = state.graph_launch = getenv("DOUBLE_WRONG_GRAPH_IDS") && state.was_tracing ? state.graph_launch : correlation;
   ++depth;
   if (state.enabled[id])
     state.callback(state.subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id, &data);
@@ -128,7 +141,7 @@ CUresult execute(const Kernel &kernel, uint32_t graph = 0) {
   CUpti_ActivityKernel10 record{};
   record.kind = state.tracing;
   record.name = reinterpret_cast<const char *>(kernel.func);
-  record.correlationId = correlation, record.graphId = graph;
+  record.correlationId = correlation, record.graphId = graph, record.graphNodeId = graph ? kernel.gridDimX : 0;
   record.gridX = kernel.gridDimX, record.blockX = kernel.blockDimX;
   record.dynamicSharedMemory = is_known(kernel.func) ? kernel.sharedMemBytes : 0;
   record.gridY = record.gridZ = record.blockY = record.blockZ = 1;
@@ -218,6 +231,8 @@ int profiler(bool start) {
 // Whether a launch would cost anything.
 int is_traced() { return state.tracing || state.enabled[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel]; }
 
+int is_attached() { return state.is_attached; }
+
 // Makes and launches a chain of `count` kernels, with `first` blocks and then one more in each.
 int launch_graph(const char *name, unsigned first, unsigned count, int times) {
   Graph &graph = *new Graph;
@@ -236,8 +251,6 @@ int launch_graph(const char *name, unsigned first, unsigned count, int times) {
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
   state.wrecked |= state.counting;
-  if (const char *how = getenv("DOUBLE_WRONG_GRAPH_IDS"); how && state.was_tracing)
-    correlation = strcmp(how, "zero") ? correlation + (1 << 20) : 0;
   for (const Kernel &kernel : nodes_of(executable))
     execute(kernel, 1);
   return CUDA_SUCCESS;
@@ -367,10 +380,13 @@ SUCCEEDS(cuptiGetResultString, (CUptiResult result, const char **name),
                                                                : "CUPTI_ERROR_UNKNOWN")
 SUCCEEDS(cuptiGetVersion, (uint32_t *version), *version = getenv("DOUBLE_OLD_CUPTI") ? 130000 : 130001)
 SUCCEEDS(cuptiSubscribe, (CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void *subscriber),
-         state.callback = callback, state.subscriber = subscriber)
+         state.callback = callback, state.subscriber = subscriber, state.is_attached = true)
+SUCCEEDS(cuptiUnsubscribe, (CUpti_SubscriberHandle), for (auto &each : state.enabled) each = false)
+SUCCEEDS(cuptiFinalize, (), state.wrecked |= state.capturing, state.is_attached = false)
 SUCCEEDS(cuptiEnableDomain, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain),
          state.sees_waits = state.sees_resources = true; for (auto &each : state.enabled) each = true)
-SUCCEEDS(cuptiGetCallbackName, (CUpti_CallbackDomain, uint32_t, const char **name), *name = "cuCall")
+SUCCEEDS(cuptiGetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const char **name),
+         *name = domain == CUPTI_CB_DOMAIN_DRIVER_API ? name_of(id) : "cudaCall")
 SUCCEEDS(cuptiEnableCallback, (uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id),
          if (domain == CUPTI_CB_DOMAIN_DRIVER_API) state.enabled[id] = on;
          state.sees_waits |= domain == CUPTI_CB_DOMAIN_DRIVER_API && id == CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize)

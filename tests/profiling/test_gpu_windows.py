@@ -88,13 +88,25 @@ def test_the_time_between_windows_is_neither_idle_nor_part_of_a_step(nvtx, block
     assert bool(outlook.step_ns) == (blocks == 100)
 
 
-@pytest.mark.parametrize(("ids", "how"), [("shifted", "by their order"), ("zero", "by time")])
-def test_a_later_window_keeps_its_graphs_where_cupti_gives_them_wrong_ids(nvtx, monkeypatch, ids, how):
-    monkeypatch.setenv("DOUBLE_WRONG_GRAPH_IDS", ids)
+def test_a_later_window_keeps_its_graphs_where_cupti_gives_them_wrong_ids(nvtx, monkeypatch):
+    monkeypatch.setenv("DOUBLE_WRONG_GRAPH_IDS", "1")
     window = "push(b'part'); launch('a'); graph(f'g{n}', 1, 2, times=2); time.sleep(0.01); pop(); graph('out', 1, 2)"
-    result = trace(f"{nvtx}for n in range(2):\n  {UNTIL_OFF}  {window}", "--range", "part")
-    assert column("kernel") == ["a", *["g0"] * 4, "a", *["g1"] * 4]
-    assert f"2 CUDA graph launches was sought {how}" in result.err
+    trace(f"{nvtx}for n in range(3):\n  {UNTIL_OFF}  {window}", "--range", "part")
+    assert column("kernel") == [name for n in range(3) for name in ("a", *[f"g{n}"] * 4)]
+    assert len(set(column("correlation"))) == 9
+    calls = {row["correlation"]: row["name"] for row in run().table("events").to_pylist()}
+    assert [calls[each] for each in column("correlation")] == ["cuCall", *["cuGraphLaunch"] * 4] * 3
+
+
+def test_cupti_is_shut_down_after_the_last_window_at_a_wait_outside_any_capture(nvtx):
+    script = nvtx + (
+        "for step in range(2): push(b'step'); launch('a'); pop()\n"
+        f"{UNTIL_OFF}driver.capture(1); time.sleep(0.6); driver.synchronize()\n"
+        "assert driver.is_attached() and driver.capture(0) == 0\n"
+        "while driver.is_attached(): driver.synchronize(); time.sleep(0.02)"
+    )
+    trace(script, "--steps", "1")
+    assert column("kernel") == ["a"]
 
 
 def test_a_window_by_time_holds_every_launch_between_its_first_and_its_last():

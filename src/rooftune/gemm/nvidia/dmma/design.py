@@ -95,7 +95,7 @@ class Design(Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_
             "a warp's part of the tile is a multiple of 16 by 8": not (
                 self.tile_x % (PATCH_X * self.warps_x) or self.tile_y % (PATCH_Y * self.warps_y)
             ),
-            # With one, a loop's first MMA adds to the sums of its last, and ptxas 13.0 leaves out the wait between them.
+            # With one, a loop's first MMA adds to the sums of its last, and ptxas 13.0 omits the wait between them.
             "a warp has at least two patches of 16 by 8": self.tile_x * self.tile_y > PATCH_X * PATCH_Y * self.warps,
             "a stage is 8, 16 or 32 deep": self.tile_k in (8, 16, 32),
             "a copy moves 4, 8 or 16 bytes": {self.piece_x, self.piece_y} <= set(pieces_of(kind)),

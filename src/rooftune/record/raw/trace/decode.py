@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rooftune.importers.reader import within_bounds
 from rooftune.record.raw import unwritten
 from rooftune.record.raw.spool import find_spools
-from rooftune.record.raw.trace import gpu, graph_launches, layout, notes, python_stacks, pytorch, stacks
+from rooftune.record.raw.trace import gpu, layout, notes, python_stacks, pytorch, stacks
 from rooftune.record.raw.trace.calls import calls_notes, find_calls
 from rooftune.record.raw.trace.launch_calls import LaunchCalls
 from rooftune.record.raw.trace.regions import region_events
@@ -135,7 +135,6 @@ def _add_windows(tables: _Tables, processes: Sequence[Traced]) -> None:
     tables.windows = windows
     for process in processes:
         process.launches = windows.launches(process)
-        tables.recording.info.notes += graph_launches.relink(process, windows)
     for process in {process.pid: process for process in processes if process.has_data()}.values():
         if (pauses := windows.pauses(process)).num_rows:
             tables.add("events", partial(list, [pauses]))

@@ -1,6 +1,6 @@
 """A snapshot of one process's records. A program may still be writing after rooftune was killed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -66,8 +66,6 @@ class Traced(Streams):
         """Whether PyTorch's recorder wrote anything for it."""
         self.launches: NDArray[np.uint32] | None = None
         """In a trace with windows, the correlations of the GPU work that belongs to them, in order."""
-        self.relinked: Callable[[Records], NDArray[np.uint32]] | None = None
-        """Gives the right correlations of GPU work, where CUPTI has given wrong ones."""
         self.pid = spool.pid
         self.name = described.get("name", "")
         self.rank = rank_in(described) if plan.rank is None else plan.rank
@@ -113,10 +111,7 @@ class Traced(Streams):
         return self.has(*streams, *(f"early-{stream}" for stream in streams))
 
     def work(self, stream: str, record: np.dtype[np.void]) -> Iterator[Records]:
-        for recorded in self.all_work(stream, record):
-            batch = recorded.copy() if self.relinked else recorded
-            if self.relinked:
-                batch["correlation"] = self.relinked(recorded)
+        for batch in self._all_work(stream, record):
             if self.launches is None:
                 yield batch
             elif len(self.launches):
@@ -124,7 +119,7 @@ class Traced(Streams):
                 if len(kept := batch[self.launches[nearest] == batch["correlation"]]):
                     yield kept
 
-    def all_work(self, stream: str, record: np.dtype[np.void]) -> Iterator[Records]:
+    def _all_work(self, stream: str, record: np.dtype[np.void]) -> Iterator[Records]:
         """GPU work. For a process that died, this includes finished work that CUPTI had not yet delivered."""
         early = np.empty(0, record) if self.ended else self.whole(f"early-{stream}", record)
         identity = ["start_ns", "correlation", "stream"]

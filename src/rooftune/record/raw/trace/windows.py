@@ -89,10 +89,6 @@ class Windows:
             found.append(regions["detail"][(regions["kind"] == layout.API) & (own.end_around(regions["start_ns"]) > 0)])
         return np.unique(np.concatenate(found))
 
-    def of_process(self, process: Traced, times: _Times) -> _Times:
-        """The end of the process's window that holds each time, or 0."""
-        return self._by_pid[process.pid].end_around(times)
-
     def pauses(self, process: Traced) -> pa.Table:
         own = self._by_pid[process.pid]
         count = len(own.start[1:])
