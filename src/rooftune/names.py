@@ -8,6 +8,8 @@ from string import ascii_letters, digits
 
 TRIAL_RANGE = "rooftune.torch trial"
 """The NVTX range in which `rooftune.torch` 0.1 timed its kernels against PyTorch's. Stored traces hold it."""
+BACKWARD_NODE = "autograd::engine::evaluate_function: "
+"""What PyTorch puts before the name of a node of the backward pass."""
 
 _NUMBA_TAGS = re.compile(r"\[abi:[^]]*\]|^(?:cudapy::)?__main__::|^cudapy::")
 """Numba puts its module before a kernel's name, and a version and a long checksum after it."""

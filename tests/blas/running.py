@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,6 @@ def served(folder, library, *command, **variables):
 def compare(folder, library, vendor, count, **variables):
     """Runs the differential program, and gives how often it met each case."""
     done = served(folder, library, sys.executable, "-m", "blas.differential", vendor, library, str(count), **variables)
-    own = json.loads(done.out)
+    own = json.loads(re.search(r'{"served".*}', done.out)[0])  # cuBLAS prints its complaints there too.
     assert done.counts == [(own["served"], count - own["served"])]
     return own["seen"]

@@ -393,3 +393,13 @@ def test_identical_layers_are_no_steps_where_an_input_or_the_models_calls_show_t
         program.marked("nn.Module: Encoder_0", LAYER * 12, "python_function")
     process = program.steps(tmp_path)
     assert (process.source, sizes(process)) == ("model", [12 * len(LAYER)] * 6)
+
+
+def test_a_backward_pass_without_an_optimizer_belongs_to_its_models_step(tmp_path):
+    ahead = ["clear", "gemm", "gelu", "clear", "gemm"]
+    back = ["clear", "gemm", "weight gradient", "reduce", "sum", "gelu_backward"] * 2 + ["bias gradient"]
+    program = Program()
+    for _ in range(8):
+        program.marked("nn.Module: Mlp_0", ahead, "python_function")
+        program.marked("autograd::engine::evaluate_function: CompiledFunctionBackward", back, "cpu_op")
+    assert sizes(program.steps(tmp_path)) == [len(ahead + back)] * 8

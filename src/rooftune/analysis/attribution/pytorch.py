@@ -11,9 +11,9 @@ from rooftune.analysis.attribution.scopes import Moments, Positions, Scopes, pic
 from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline, Times, Track
 from rooftune.analysis.timeline.work import Work, gather
 from rooftune.hardware.kernel_names import BLAS_CALL
+from rooftune.names import BACKWARD_NODE
 
 MODULE_PREFIX = "nn.Module: "
-_BACKWARD_PREFIX = "autograd::engine::evaluate_function: "
 _ACCUMULATION = "torch::autograd::AccumulateGrad"
 _BARE_NODE = re.compile(r"\w+Backward\d*")
 _AUTOGRAD_THREAD = "pt_autograd_"
@@ -83,7 +83,7 @@ def module_callers(timeline: Timeline, work: Work, modules: Scopes) -> Positions
 
 def _nodes(timeline: Timeline, work: Work) -> tuple[Scopes, Mask]:
     """The nodes of the backward pass, and which names are theirs."""
-    is_node = _named(timeline, lambda name: name.startswith(_BACKWARD_PREFIX))
+    is_node = _named(timeline, lambda name: name.startswith(BACKWARD_NODE))
     if not is_node.any():  # Up to PyTorch 1.9, nothing is recorded around a node.
         is_node = _named(timeline, lambda name: name == _ACCUMULATION or bool(_BARE_NODE.fullmatch(name)))
     return Scopes.of(work.threads, lambda track: (track.kind == Kind.operator) & is_node[track.name]), is_node

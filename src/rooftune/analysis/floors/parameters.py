@@ -7,9 +7,10 @@ import numpy as np
 
 from rooftune.analysis.attribution import Attribution
 from rooftune.analysis.floors.call import MALFORMED, Call, Hints, Tensor
-from rooftune.analysis.floors.rows import BACKWARD_NODE, named, nearest
+from rooftune.analysis.floors.rows import named, nearest
 from rooftune.analysis.timeline.model import NONE, Timeline
 from rooftune.analysis.timeline.work import gather
+from rooftune.names import BACKWARD_NODE
 
 _GRADIENT = "torch::autograd::AccumulateGrad"
 

@@ -12,10 +12,10 @@ from rooftune.analysis.attribution.scopes import Positions, Scopes, picked
 from rooftune.analysis.floors.categories import Category, kernel_category, operator_category
 from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline
 from rooftune.analysis.timeline.work import gather
+from rooftune.names import BACKWARD_NODE
 
 Categories = NDArray[np.int8]
 
-BACKWARD_NODE = "autograd::engine::evaluate_function: "
 _GRADIENT_OF_GEMM = re.compile(r"(Mm|Addmm|Bmm|Baddbmm|GroupedMm)Backward\d$")
 _MATH_ATTENTION = "aten::_scaled_dot_product_attention_math"
 OPTIMIZER_STEP = "Optimizer.step#"

@@ -10,7 +10,7 @@ from rooftune.analysis.steps.model import Source
 from rooftune.analysis.timeline.intervals import outermost
 from rooftune.analysis.timeline.model import Kind, Mask, Timeline, Times
 from rooftune.analysis.timeline.work import Work
-from rooftune.names import without_ids
+from rooftune.names import BACKWARD_NODE, without_ids
 
 _PROFILER_STEP = "ProfilerStep#"
 _OPTIMIZER_STEP = "Optimizer.step#"
@@ -76,7 +76,7 @@ class ModelCalls(NamedTuple):
     first: Times
     """The row at which each call begins."""
     launches: float
-    """In one call."""
+    """In one call and the backward pass that follows it."""
 
 
 def main_model(timeline: Timeline, work: Work) -> ModelCalls | None:
@@ -90,7 +90,15 @@ def main_model(timeline: Timeline, work: Work) -> ModelCalls | None:
     is_mark = np.array([name == _MODEL_CALL + timeline.names[main] for name in timeline.names], bool)
     marked = _spans(work, Kind.range, is_mark)[0]  # rooftune records modules in a few steps, and this mark in all.
     first = np.unique(np.searchsorted(work.launched, marked if len(marked) else start[is_main]))
-    return ModelCalls(first[first < len(work)], float(np.median(launches[is_main])))
+    backward = _backward_launches(timeline, work, start[is_main])
+    return ModelCalls(first[first < len(work)], float(np.median(launches[is_main] + backward)))
+
+
+def _backward_launches(timeline: Timeline, work: Work, calls: Times) -> Times:
+    """How many launches the backward pass makes between each of these times and the next."""
+    start, end, _ = _spans(work, Kind.operator, _starting_with(timeline, BACKWARD_NODE))
+    launches = np.searchsorted(work.launched, end) - np.searchsorted(work.launched, start)
+    return np.bincount(np.searchsorted(calls, start), launches, len(calls) + 1)[1:].astype(np.int64)
 
 
 def _names_a_step(name: str) -> bool:
