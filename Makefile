@@ -34,7 +34,8 @@ test-torch: environments
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$(echo build/torch/lib/*/site-packages)/project.pth"
 	OPENBLAS_NUM_THREADS=1 build/torch/bin/python -m pytest -n 2 --dist worksteal \
-		tests/gemm/test_torch.py tests/fusion/test_pass.py tests/trace/test_floors_torch.py tests/trace/test_pytorch.py \
+		tests/gemm/test_torch.py tests/fusion/test_pass.py tests/fusion/test_native_path.py \
+		tests/trace/test_floors_torch.py tests/trace/test_pytorch.py \
 		tests/gemm/test_library_kinds.py::test_pytorchs_lazy_conjugates_and_negatives_are_honoured
 
 sanitize: $(VENV)/.test

@@ -31,6 +31,8 @@ constexpr std::string_view kUnrecorded[] = {
     "cuDriverGetVersion",     "cuDevicePrimaryCtxGetState", "cuFuncGetAttribute",
     "cuGetErrorString",       "cuGetProcAddress",           "cuKernelGetAttribute",
     "cuKernelGetName",        "cuStreamGetCaptureInfo",     "cuStreamIsCapturing",
+    "cuPointerGetAttribute",  "cuPointerGetAttributes",     "cudaPointerGetAttributes",
+    "cudaFuncGetAttributes",  "cuTensorMapEncodeTiled",     "cuTensorMapReplaceAddress",
 };
 
 enum class Role : uint8_t { other, unrecorded, graph_launch, wait, capture_begin, capture_end };
@@ -64,9 +66,9 @@ ROOFTUNE_THREAD_LOCAL bool is_worker; // Our own calls are not the program's.
 
 Role role_of(std::string_view name) {
   name = name.substr(0, name.find('_', 2)); // cudaGetDevice_v3020
-  if (std::find(std::begin(kUnrecorded), std::end(kUnrecorded), name) != std::end(kUnrecorded))
-    return Role::unrecorded;
   const auto has = [&](std::string_view word) { return name.find(word) != name.npos; };
+  if (has("Occupancy") || std::find(std::begin(kUnrecorded), std::end(kUnrecorded), name) != std::end(kUnrecorded))
+    return Role::unrecorded;
   if (has("cuStreamBeginCapture") || name == "cuStreamEndCapture")
     return name == "cuStreamEndCapture" ? Role::capture_end : Role::capture_begin;
   return has("GraphLaunch") ? Role::graph_launch : has("Synchronize") ? Role::wait : Role::other;

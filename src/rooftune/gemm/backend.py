@@ -275,6 +275,9 @@ class FusedLaunch(Protocol):
         self, a: Sequence[int], b: int, arrays: Sequence[tuple[int, int]], workspace: int, stream: int
     ) -> None: ...
 
+    def packed(self, a: Sequence[int], b: int, row_steps: Sequence[int]) -> Packed:
+        """For native code, whose addresses are a[0], b, a[-1], 0, the workspace, and then those of `arrays`."""
+
 
 @runtime_checkable
 class PackableLaunch(Protocol):

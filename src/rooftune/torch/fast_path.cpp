@@ -2,18 +2,13 @@
 // of call as a rule, so that later calls of that kind run no Python.
 // PyTorch's stable C interface cannot take addmm's scalars, so fast_path.py compiles this for the installed PyTorch.
 #include <ATen/Context.h>
-#include <ATen/core/Tensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/bmm_ops.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mm_ops.h>
 #include <torch/csrc/api/include/torch/version.h>
-#include <torch/library.h>
 
-#include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cstdlib>
 #include <functional>
 #include <memory>
@@ -26,13 +21,10 @@
 #include <utility>
 #include <vector>
 
+#include "fast_path.h"
+#include "fused_path.h"
+
 namespace {
-
-constexpr size_t kMostRules = 8192; // This bounds the memory of a program whose sizes keep changing.
-constexpr int64_t kAlignment = 16;  // ALIGNMENT of gemm/problem/definition.py.
-
-using Enqueue = const char *(*)(const void *packed, const int64_t *addresses, void *stream);
-using GetStream = int32_t (*)(int32_t device, void **stream);
 
 enum Precision { kDefault, kTF32, kCustom }; // As in precision.py.
 
@@ -44,7 +36,7 @@ struct Terms { // `_Terms` of fast_path.py.
 
 struct PackedCall {
   Terms terms;
-  std::string packed;
+  PackedLaunch launch;
 };
 
 struct Counts {
@@ -55,25 +47,6 @@ struct Rule {
   Counts *counts = nullptr;             // Null for a call that only the router can judge.
   std::shared_ptr<const PackedCall> launch; // Null where calls go to PyTorch.
   bool by_sizes = false;                // Whether that holds for every call with these sizes and this type.
-};
-
-uint64_t mixed(uint64_t hash, int64_t word) { return (std::rotl(hash, 29) ^ word) * 0x9e3779b97f4a7c15; }
-
-struct Key { // Everything that the router's decision can depend on.
-  Precision precision;
-  uint64_t hash = 0;
-  size_t size = 0;
-  int64_t words[40]; // Four tensors take 32.
-
-  void add(int64_t word) {
-    words[size++] = word;
-    hash = mixed(hash, word);
-  }
-  bool operator==(const Key &other) const { return size == other.size && std::equal(words, words + size, other.words); }
-};
-
-struct Hash {
-  size_t operator()(const Key &key) const { return key.hash; }
 };
 
 // Neither it nor an Interceptor is ever deleted, since another thread may be inside a call when it is uninstalled.
@@ -92,7 +65,11 @@ struct FastPath {
   }
 };
 
-thread_local const Key *pending_call; // The call that the router is deciding on this thread.
+struct PendingCall : Key {
+  Precision precision;
+};
+
+thread_local const PendingCall *pending_call; // The call that the router is deciding on this thread.
 
 // A per-thread cache of the calls that go to PyTorch, by their 64-bit hash, so that those take no lock.
 thread_local struct Passed {
@@ -108,7 +85,7 @@ bool count_if_passed(uint64_t hash) {
 }
 
 struct PendingCallScope {
-  const Key *before;
+  const PendingCall *before;
   ~PendingCallScope() { pending_call = before; }
 };
 
@@ -132,29 +109,6 @@ Precision precision_of(at::ScalarType type) {
   return at::NoTF32Guard::should_disable_tf32() || (override && std::string_view(override) == "0") ? kCustom : kTF32;
 }
 
-int64_t address_of(const at::Tensor &tensor) { return reinterpret_cast<int64_t>(tensor.const_data_ptr()); }
-
-// These give false for an argument that only the router can judge.
-bool describe(const at::Scalar &scalar, Key &key) {
-  if (scalar.isComplex() || scalar.isSymbolic())
-    return false;
-  key.add(std::bit_cast<int64_t>(scalar.toDouble()));
-  return true;
-}
-
-bool describe(const at::Tensor &tensor, Key &key) {
-  const c10::IntArrayRef sizes = tensor.sizes();
-  if (sizes.size() > 3 || !tensor.has_storage())
-    return false;
-  const int64_t type = int64_t(tensor.scalar_type()), device_type = int64_t(tensor.device().type());
-  key.add(sizes.size() | type << 8 | device_type << 16 | int64_t(tensor.device().index()) << 24);
-  key.add(tensor.storage().data() ? address_of(tensor) % kAlignment : -1);
-  for (c10::IntArrayRef numbers : {sizes, tensor.strides()})
-    for (int64_t number : numbers)
-      key.add(number);
-  return true;
-}
-
 at::Tensor new_result(const at::Tensor &a, const at::Tensor &b) {
   c10::DimVector shape(a.sizes());
   shape.back() = b.size(-1);
@@ -162,8 +116,8 @@ at::Tensor new_result(const at::Tensor &a, const at::Tensor &b) {
 }
 
 // Returns false if the result overlaps an input. The router then serves the call through a copy.
-bool serve(const PackedCall &launch, const at::Tensor &a, const at::Tensor &b, const at::Tensor &c, const at::Tensor &out) {
-  const Terms &terms = launch.terms;
+bool serve(const PackedCall &call, const at::Tensor &a, const at::Tensor &b, const at::Tensor &c, const at::Tensor &out) {
+  const Terms &terms = call.terms;
   const auto at_out = reinterpret_cast<int64_t>(out.mutable_data_ptr());
   const int64_t at_a = address_of(a), at_b = address_of(b), at_c = terms.reads_c ? address_of(c) : at_out;
   const auto overlaps = [&](int64_t at, int64_t span) { return -span < at - at_out && at - at_out < terms.span_out; };
@@ -171,20 +125,11 @@ bool serve(const PackedCall &launch, const at::Tensor &a, const at::Tensor &b, c
       (overlaps(at_c, terms.span_c) && !(at_c == at_out && terms.c_may_be_out)))
     return false;
 
-  const auto scratch = terms.workspace ? at::empty({terms.workspace}, a.options().dtype(at::kByte)) : at::Tensor();
-  int64_t addresses[] = {at_a, at_b, at_c, at_out, terms.workspace ? address_of(scratch) : 0};
+  int64_t addresses[] = {at_a, at_b, at_c, at_out, 0};
   if (terms.swapped)
     std::swap(addresses[0], addresses[1]);
-  void *stream = nullptr;
-  TORCH_CHECK(terms.get_stream(a.get_device(), &stream) == 0, "rooftune could not learn PyTorch's current stream.");
-  const char *error = terms.enqueue(launch.packed.data(), addresses, stream);
-  TORCH_CHECK(!error, "rooftune could not launch a kernel: ", error);
+  call.launch.run(a, addresses);
   return true;
-}
-
-// PyTorch offers only a boxed call of it, which costs 0.3 us more. Hence -fno-access-control.
-c10::KernelFunction kernel_of(const c10::OperatorHandle &op, c10::DispatchKey key) {
-  return op.getComputedKernelForDispatchKey(key).kernel_;
 }
 
 template <class Operator, class Signature = typename Operator::schema> struct Interceptor;
@@ -218,7 +163,7 @@ template <class Operator, class Result, class... Arguments> struct Interceptor<O
     const auto pass_to = [&](const c10::KernelFunction &kernel) -> Result {
       return kernel.call<Result, Arguments...>(op, keys, arguments...);
     };
-    Key key;
+    PendingCall key;
     key.precision = precision_of(a.scalar_type());
     key.add(identity() + key.precision);
     const bool is_plain = (describe(arguments, key) && ...);
@@ -295,7 +240,9 @@ void rooftune_add_rule(FastPath *fast_path, uint64_t route, bool by_sizes, const
                      size_t size) {
   if (!pending_call)
     return;
-  auto launch = terms ? std::make_shared<const PackedCall>(PackedCall{*terms, {packed, size}}) : nullptr;
+  std::shared_ptr<const PackedCall> launch;
+  if (terms)
+    launch.reset(new PackedCall{*terms, {terms->enqueue, terms->get_stream, terms->workspace, {packed, size}}});
   std::lock_guard lock(fast_path->mutex);
   if (fast_path->rules.size() >= kMostRules)
     fast_path->rules.clear();
@@ -307,5 +254,19 @@ uint64_t rooftune_count(FastPath *fast_path, uint64_t route, bool served) {
   const Counts &counts = fast_path->routes[route];
   return served ? counts.served : counts.passed;
 }
+
+// After the operator is defined, with its kernel in Python.
+void rooftune_install_fused(const char *dispatch_key) { FusedPath::install(c10::parseDispatchKey(dispatch_key)); }
+
+bool rooftune_wants_fused_rule() { return FusedPath::pending; }
+
+void rooftune_add_fused_rule(uint64_t route, Enqueue enqueue, GetStream get_stream, int64_t workspace, const char *packed,
+                             size_t size) {
+  FusedPath::current->offer(route, {enqueue, get_stream, workspace, {packed, size}});
+}
+
+void rooftune_forget_fused_rules() { FusedPath::current->forget(); }
+
+uint64_t rooftune_count_fused(uint64_t route) { return FusedPath::current->count(route); }
 }
 #pragma GCC visibility pop

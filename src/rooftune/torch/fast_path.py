@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from rooftune.cache import cache_folder, read_cached, write_cached
+from rooftune.gemm.backend import Packed
 from rooftune.gemm.runtime.library import NativeCall
 from rooftune.messages import tell
 from rooftune.torch.precision import Precision
@@ -28,6 +29,11 @@ _SIGNATURES = {  # the result, then the parameters
     "wants_rule": (c_bool, c_int),
     "add_rule": (None, c_void_p, c_uint64, c_bool, c_void_p, c_char_p, c_size_t),
     "count": (c_uint64, c_void_p, c_uint64, c_bool),
+    "install_fused": (None, c_char_p),
+    "wants_fused_rule": (c_bool,),
+    "add_fused_rule": (None, c_uint64, c_void_p, c_void_p, c_int64, c_char_p, c_size_t),
+    "forget_fused_rules": (None,),
+    "count_fused": (c_uint64, c_uint64),
 }
 
 
@@ -73,6 +79,28 @@ class FastPath:
         return count(self._handle, route, True), count(self._handle, route, False)
 
 
+class FusedPath:
+    """The same for the fused operator, which must be defined already. A process has at most one, for good."""
+
+    def __init__(self, native: ctypes.CDLL, dispatch_key: str) -> None:
+        self._native = native
+        native.rooftune_install_fused(dispatch_key.encode())
+
+    def wants_rule(self) -> bool:
+        return bool(self._native.rooftune_wants_fused_rule()) and _stream_getter() is not None
+
+    def serve(self, route: int, packed: Packed, workspace: int) -> None:
+        """Launch this for calls like the current one. Ask `wants_rule` first."""
+        enqueue, content = packed
+        self._native.rooftune_add_fused_rule(route, enqueue, _stream_getter(), workspace, content, len(content))
+
+    def forget(self) -> None:
+        self._native.rooftune_forget_fused_rules()
+
+    def count(self, route: int) -> int:
+        return int(self._native.rooftune_count_fused(route))
+
+
 @cache
 def load() -> ctypes.CDLL | None:
     """The compiled fast path, or None, with a warning, if it cannot be built. Every router starts with this."""
@@ -101,7 +129,8 @@ def _load() -> ctypes.CDLL:
     """PyDLL holds the GIL during calls, as PyTorch does when it changes the dispatcher itself."""
     command = _command()
     built_for = command, torch.__version__, torch.version.git_version, platform.machine()
-    path = cache_folder("torch") / hashlib.sha256(repr(built_for).encode() + _SOURCE.read_bytes()).hexdigest()
+    sources = [each.read_bytes() for each in (_SOURCE, *sorted(_SOURCE.parent.glob("*.h")))]
+    path = cache_folder("torch") / hashlib.sha256(b"".join([repr(built_for).encode(), *sources])).hexdigest()
     if read_cached(path):
         with suppress(OSError):  # A machine with newer libraries may share the cache.
             return ctypes.PyDLL(str(path))

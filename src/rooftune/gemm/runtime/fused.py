@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from msgspec.structs import replace
 
 from rooftune.errors import RooftuneError
-from rooftune.gemm.backend import FusedLaunch
+from rooftune.gemm.backend import FusedLaunch, Packed
 from rooftune.gemm.problem.definition import ALIGNMENT, DType
 from rooftune.gemm.problem.epilogue import Element, Epilogue, Extent, Operand
 from rooftune.gemm.runtime.arguments import remember
@@ -40,24 +40,36 @@ class Fusions:
     ) -> tuple[Array, ...]:
         """Every refusal comes before anything is launched."""
         pair = tuple(b) if isinstance(b, tuple | list) else (b,)
+        call, (at_a, *addresses) = self._call(arrays, epilogue, a, pair, operands)
+        outputs = tuple(arrays.empty(a, shape, dtype) for shape, dtype in call.outputs)
+        scratch = arrays.empty(a, (call.workspace,), "uint8") if call.workspace else None
+        places = list(zip((*addresses[len(pair) :], *map(arrays.address, outputs)), call.row_steps, strict=True))
+        workspace = 0 if scratch is None else arrays.address(scratch)
+        call.launch(addresses[: len(pair)], at_a, places, workspace, arrays.stream(call.ordinal))
+        return outputs
+
+    def packed(
+        self, arrays: Framework, epilogue: Epilogue, a: Array, pair: Sequence[Array], operands: Sequence[Array]
+    ) -> tuple[Packed, int]:
+        call, (at_a, *addresses) = self._call(arrays, epilogue, a, pair, operands)
+        return call.launch.packed(addresses[: len(pair)], at_a, call.row_steps), call.workspace
+
+    def _call(
+        self, arrays: Framework, epilogue: Epilogue | str, a: Array, pair: Sequence[Array], operands: Sequence[Array]
+    ) -> tuple[_Call, list[int]]:
+        """With the addresses of the arrays."""
         given = (a, *pair, *operands)
         try:
-            at_a, *addresses = map(arrays.address, given)
-            at_pair = addresses[: len(pair)]
-            key = epilogue, len(pair), *map(arrays.layout, given), *(each % ALIGNMENT for each in (at_a, *at_pair))
+            addresses = list(map(arrays.address, given))
+            alignments = (each % ALIGNMENT for each in addresses[: 1 + len(pair)])
+            key = epilogue, len(pair), *map(arrays.layout, given), *alignments
         except (AttributeError, TypeError):
             gpu_of({f"argument {index}": each for index, each in enumerate(given)}, self._find_gpu)
             raise
         call = self._calls.get(key) or remember(self._calls, key, self._plan(arrays, epilogue, a, pair, operands))
-        if not (at_a and all(addresses)):
+        if not all(addresses):
             raise RooftuneError(NO_MEMORY)
-        outputs = tuple(arrays.empty(a, shape, dtype) for shape, dtype in call.outputs)
-        scratch = arrays.empty(a, (call.workspace,), "uint8") if call.workspace else None
-        places = list(zip((*addresses[len(pair) :], *map(arrays.address, outputs)), call.row_steps, strict=True))
-        call.launch(
-            at_pair, at_a, places, 0 if scratch is None else arrays.address(scratch), arrays.stream(call.ordinal)
-        )
-        return outputs
+        return call, addresses
 
     def _plan(
         self, arrays: Framework, epilogue: Epilogue | str, a: Array, pair: Sequence[Array], operands: Sequence[Array]

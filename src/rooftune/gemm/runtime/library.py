@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from rooftune.errors import RooftuneError, inside
-from rooftune.gemm.backend import Device
+from rooftune.gemm.backend import Device, Packed
 from rooftune.gemm.problem.einsum import terms_of
 from rooftune.gemm.problem.epilogue import Epilogue
 from rooftune.gemm.runtime import stored
@@ -212,6 +212,12 @@ class Library:
         """The call that `gemm` has just made, or None if it needs a copy or cannot be launched from native code."""
         options = Options(float(alpha), 0.0 if c is None else float(beta), activation, tf32)
         return self._matmuls.native_call(self._framework(a), a, b, c, out, options)
+
+    def _packed_fusion(
+        self, epilogue: Epilogue, a: Array, pair: Sequence[Array], operands: Sequence[Array]
+    ) -> tuple[Packed, int]:
+        """The launch that `fused` makes for such arrays, and the bytes of its workspace."""
+        return self._fusions.packed(self._framework(a), epilogue, a, pair, operands)
 
     def _framework(self, array: Array) -> Framework:
         return self._frameworks.get(type(array)) or self._frameworks.setdefault(type(array), framework_of(array)())

@@ -1,5 +1,6 @@
 """The operator torch.ops.rooftune.fused_gemm, which compiled code calls. Importing this module defines it."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,22 +8,38 @@ import torch
 from rooftune.errors import RooftuneError
 from rooftune.gemm.fusion.frames import Product
 from rooftune.messages import tell
+from rooftune.torch import fast_path, router
 from rooftune.torch.compiler.served import BY_NAME
 from rooftune.torch.compiler.unfused import TYPES, evaluate
+
+_native: fast_path.FusedPath | None = None
+
+
+def serve_natively() -> None:
+    """From now on, only the first call of each kind runs Python. Call it again when another library is served."""
+    global _native
+    if _native:
+        _native.forget()
+    elif loaded := fast_path.load():
+        _native = fast_path.FusedPath(loaded, router.DISPATCH_KEY)
 
 
 def _run(name: str, a: Any, b: Any, b2: Any, operands: list[Any]) -> list[Any]:
     served = BY_NAME[name]
-    library, (rows, depth) = served.library(), a.shape
+    library, route = served.library(), served.route((b.shape[1], *a.shape))
+    matrices = (b,) if b2 is None else (b, b2)
     try:
-        outputs = list(library.fused(served.epilogue, a, b if b2 is None else (b, b2), *operands))
+        outputs = list(library.fused(served.epilogue, a, matrices, *operands))
     except RooftuneError as error:  # Inductor may have laid an operand out in a way that no kernel reads.
         if not served.refusal:
             tell(f"A fused GEMM runs unfused, which is slow: {error}")
         served.refusal = str(error)
-        served.count((b.shape[1], rows, depth), is_served=False)
-        return evaluate(served.epilogue, a, [b] if b2 is None else [b, b2], operands)
-    served.count((b.shape[1], rows, depth), is_served=True)
+        route.passed += 1
+        return evaluate(served.epilogue, a, matrices, operands)
+    route.served += 1
+    if _native and _native.wants_rule():
+        route.served_natively = partial(_native.count, route.number)
+        _native.serve(route.number, *library._packed_fusion(served.epilogue, a, matrices, operands))
     return outputs
 
 

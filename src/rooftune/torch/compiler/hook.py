@@ -31,6 +31,8 @@ def serve(fusions: Fusions | None) -> None:
     _active = fusions
     if fusions:
         _install_when_imported()
+        if operator := sys.modules.get("rooftune.torch.compiler.fused_op"):
+            operator.serve_natively()
 
 
 @functools.cache
@@ -47,8 +49,10 @@ def _install(compiler: ModuleType) -> None:
     try:
         from torch._inductor.codecache import FxGraphHashDetails
 
+        from rooftune.torch.compiler.fused_op import serve_natively
         from rooftune.torch.compiler.fusion_pass import fuse
 
+        serve_natively()
         passes, describe = compiler._recursive_post_grad_passes, FxGraphHashDetails.__init__
     except Exception as error:
         _give_up(error)

@@ -1,6 +1,7 @@
 """The fusions that a library serves. This module needs no PyTorch, since `import torch` may be importing it."""
 
 import hashlib
+import itertools
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +20,17 @@ from rooftune.gemm.runtime.library import Library
 from rooftune.torch.records import Calls
 
 _LONGEST_NOTE = 100
+_ROUTES = itertools.count()
+
+
+@dataclass
+class Route:
+    """The calls at one size."""
+
+    number: int = field(default_factory=lambda: next(_ROUTES))
+    served: int = 0
+    passed: int = 0
+    served_natively: Callable[[], int] = int
 
 
 @dataclass
@@ -28,20 +40,22 @@ class Served:
     verdict: Verdict
     epilogue: Epilogue
     library: Callable[[], Library]
-    counts: dict[tuple[int, int, int] | None, list[int]] = field(default_factory=dict)
-    """The calls that a kernel served and those that it did not, by m, n and k where those were measured."""
+    routes: dict[tuple[int, int, int] | None, Route] = field(default_factory=dict)
+    """By m, n and k, where those were measured."""
     refusal: str = ""
 
     @cached_property
     def _baselines(self) -> dict[tuple[int, int, int], Baseline]:
         return {size.sizes: size.baseline for size in self.verdict.sizes}
 
-    def count(self, sizes: tuple[int, int, int], *, is_served: bool) -> None:
-        self.counts.setdefault(sizes if sizes in self._baselines else None, [0, 0])[not is_served] += 1
+    def route(self, sizes: tuple[int, int, int]) -> Route:
+        key = sizes if sizes in self._baselines else None
+        return self.routes.get(key) or self.routes.setdefault(key, Route())
 
     def calls(self) -> list[Calls]:
         found = []
-        for sizes, (served, passed) in list(self.counts.items()):
+        for sizes, route in list(self.routes.items()):
+            served, passed = route.served + route.served_natively(), route.passed
             shapes = "{1}x{2} @ {2}x{0}".format(*sizes) if sizes else "at other sizes"
             baseline = self._baselines[sizes] if sizes else None
             ours, theirs = (baseline.rooftune_us, baseline.vendor_us) if baseline else (None, None)

@@ -1,14 +1,17 @@
 """Enqueues a fused solution: aligned copies if operands need them, the GEMM, and the end of its reductions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rooftune.cuda import driver
+from rooftune.gemm.backend import Packed
 from rooftune.gemm.nvidia.cards import Card
 from rooftune.gemm.nvidia.design import ceil_div
 from rooftune.gemm.nvidia.fused.arguments import OUTPUTS, FusedArguments, Reductions, fields_of
 from rooftune.gemm.nvidia.launch import Binding, tensor_maps
 from rooftune.gemm.nvidia.plan import LaunchPlan
-from rooftune.gemm.nvidia.steps import Place, Step
+from rooftune.gemm.nvidia.steps import Place, Step, pack
+from rooftune.gemm.problem.definition import ALIGNMENT
 from rooftune.gemm.problem.epilogue import Epilogue, Extent
 
 _SECOND_A, _WORKSPACE, _ARRAYS = 2, 4, 5  # among a call's addresses, which begin with A and B
@@ -37,13 +40,23 @@ class BoundFusion(Binding):
         self, a: Sequence[int], b: int, arrays: Sequence[tuple[int, int]], workspace: int, stream: int
     ) -> None:
         addresses = [a[0], b, a[-1], 0, workspace, *(address for address, _ in arrays)]
-        with self._gpu.current():  # Encoding a tensor map needs the context too.
-            for step in (*self._before, self._gemm, *self._after):
-                filled = step.arguments(addresses)
-                if step is self._gemm:
-                    for index, name in self._tiles:
-                        getattr(filled.arrays, name).ld = arrays[index][1]
-                step.enqueue(filled, stream)
+        self._enqueue(self._filled(addresses, [row_step for _, row_step in arrays]), stream)
+
+    def packed(self, a: Sequence[int], b: int, row_steps: Sequence[int]) -> Packed:
+        anywhere = b - b % ALIGNMENT  # A tensor map needs some address, which each call then replaces.
+        addresses = [a[0], b, a[-1], 0, *[anywhere] * (1 + len(row_steps))]
+        with self._gpu.current():
+            steps = [step.packed(filled) for step, filled in self._filled(addresses, row_steps)]
+        return pack(int(self._context), steps)
+
+    def _filled(self, addresses: Sequence[int], row_steps: Sequence[int]) -> Iterator[tuple[Step, Any]]:
+        """Encoding a tensor map needs the context."""
+        for step in (*self._before, self._gemm, *self._after):
+            filled = step.arguments(addresses)
+            if step is self._gemm:
+                for index, name in self._tiles:
+                    getattr(filled.arrays, name).ld = row_steps[index]
+            yield step, filled
 
     def _fused_step(self, kernel: driver.Function, epilogue: Epilogue, x: Place, y: Place, second: Place) -> Step:
         plan, (gemm, grid) = self._plan, self._hopper_arguments(kernel)
