@@ -13,11 +13,12 @@ BLOCKS = {
     "swiglu backward": "gate: tile; up: tile; return silu_backward(ab * up, gate), ab * silu(gate)",
     "gelu": "bias: per_column; h = ab + bias; return h, gelu(h)",
     "gelu backward": "h: tile; d = gelu_backward(ab, h); return d, column_sum(d)",
+    "tanh gelu": "h: tile; return gelu_tanh(ab), gelu_tanh_backward(ab, h)",
     "residual": "x: tile[f32]; w: per_column; y = x + ab; return f32(y), y * w, row_sum(y ** 2)",
     "loss": "label: per_row[i32]; return ab, row_logsumexp(ab), row_sum(where(column == label, ab, 0))",
 }
 TYPES = {"bf16": ml_dtypes.bfloat16, "f16": np.float16, "f32": np.float32, "i32": np.int32}
-_MEANINGS = {
+MEANINGS = {
     **{name: getattr(np, name) for name in ("abs", "exp", "log", "sqrt", "tanh", "add", "less", "less_equal", "equal")},
     **{name: lambda x, name=name: x.astype(np.float32).astype(TYPES[name]) for name in ("bf16", "f16")},
     "neg": np.negative,
@@ -47,7 +48,7 @@ def evaluate(epilogue, products, operands):
             elif step.operation in LEAVES:
                 value = np.arange(shape[1]) if step.operation == "column" else np.float32(step.number)
             else:
-                value = _MEANINGS[step.operation](*(values[each] for each in step.inputs))
+                value = MEANINGS[step.operation](*(values[each] for each in step.inputs))
             values.append(np.broadcast_to(np.asarray(value).astype(np.float64), shape))
         return [
             _REDUCTIONS[each.reduction](values[each.step], axis=int(each.extent == Extent.per_row))

@@ -46,20 +46,20 @@ def test_random_problems(device, bench, name, request):
 PLANTED = {  # the block, what to replace in the fused kernel and by what, and the output that is then wrong
     "one element off by 2%": (
         "gelu",
-        "= out[i].value;",
-        "= out[i].value * (own.row == 9 && own.column == 8 && i ? 1.02f : 1);",
+        "= out[i];",
+        "= out[i] * (row + 4 * own.turn == 9 && first == 8 && i ? 1.02f : 1);",
         1,
     ),
     "one row left out of a sum": (
         "gelu backward",
         "if (role.extent == Extent::per_column) {",
-        "if (role.extent == Extent::per_column) { if (row == 77) return;",
+        "if (role.extent == Extent::per_column) { if (top + row + 4 * own.turn == 77) return;",
         1,
     ),
     "columns past the edge in a sum": (
         "loss",
-        "own.count ? values[i] : identity(role.reduction)",
-        "own.count ? values[i] : 0",
+        "is_inside ? total : identity(reduction)",
+        "total",
         1,
     ),
 }

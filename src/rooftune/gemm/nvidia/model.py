@@ -162,7 +162,7 @@ def _finishing_clocks(plan: LaunchPlan, costs: Costs) -> float:
     if not fused:
         return 0
     elements = design.tile_x * 64 * ceil_div(plan.width, 64) / 128
-    addressing = 3 + len(fused.operands) + len(fused.outputs)
+    addressing = 1 + (len(fused.operands) + len(fused.outputs)) / 2
     return elements * (fused.instructions + addressing) / min(costs.finisher_issue * design.finishers, 0.9)
 
 

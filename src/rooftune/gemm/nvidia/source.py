@@ -31,7 +31,7 @@ def instantiate(
     lines.append(f"[[maybe_unused]] constexpr auto ACTIVATION = Activation::{type.activation};")
     lines.append(f"[[maybe_unused]] constexpr auto GROUPING = Grouping::{type.grouped or 'none'};")
     constants = {"PROMOTE": promotes(type), "PRODUCTS": type.products, **constants}
-    macros += program_macros(type.fused, type.output) if type.fused else ""
+    macros += program_macros(type.fused, type.output, is_reference=file == "program_check.cuh") if type.fused else ""
     lines += [
         f"[[maybe_unused]] constexpr {'bool' if isinstance(value, bool) else 'int'} {key} = {str(value).lower()};"
         for key, value in constants.items()

@@ -29,6 +29,34 @@ INLINE void hand_over(const Patch (&sums)[COLUMNS], int warp) {
   if (lane_index() == 0) HandedTile::filled().arrive();
 }
 
+// A tile's bias, spread over the lanes of a warp. It is loaded before the tile's steps, so that no consumer waits for it.
+class Bias {
+ public:
+  static INLINE bool is_in_pairs(const Result& result) { return (u64(result.c) / 2 | result.extent_y) % 2 == 0; }
+
+  INLINE Bias(const Result& result, int left) {
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) {
+      const int y = left + 64 * i + 2 * lane_index();
+      pairs[i] = HAS_BIAS && is_in_pairs(result) && y < result.extent_y ? *(const u32*)(result.c + y) : 0;
+    }
+  }
+
+  INLINE void add_to(Patch (&sums)[COLUMNS]) const {
+#pragma unroll
+    for (int column = 0; column < COLUMNS; ++column) {
+      const u32 bits = __shfl_sync(~0u, pairs[column / 8], column % 8 * 4 + lane_index() % 4);
+      const Pair pair = reinterpret_cast<const Pair&>(bits);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[column].at[i] += widen(i % 2 ? pair.second : pair.first);
+    }
+  }
+
+ private:
+  static constexpr int WORDS = ceil_div(TILE_Y, 64);
+  u32 pairs[WORDS];
+};
+
 INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
   Patch sums[COLUMNS] = {};
   Multiplier multiplier(rank, arguments.stages, warp);
@@ -38,15 +66,20 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
   wait_for_earlier_kernels();
 
   for (int item = cluster_index(), parity = 0; item < arguments.schedule.items; item += cluster_count(), parity ^= 1) {
+    const Bias bias(arguments.result, rank.work(arguments, item).tile_y * TILE_Y);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       if constexpr (MAY_LEAD) wait_for_first_consumer(step == pause);
       multiplier.step(sums, step == 0);
     }
     if (leads && warp < 4) let_second_consumer_go();
-    const Work work = rank.work(arguments, item);
     multiplier.finish(sums, true);
-    if constexpr (HAS_BIAS) arguments.result.add_c(sums, {work.tile_x * TILE_X + 16 * warp, work.tile_y * TILE_Y});
+    if (HAS_BIAS && Bias::is_in_pairs(arguments.result)) {
+      bias.add_to(sums);
+    } else if (HAS_BIAS) {
+      const Work work = rank.work(arguments, item);
+      arguments.result.add_c(sums, {work.tile_x * TILE_X + 16 * warp, work.tile_y * TILE_Y});
+    }
     HandedTile::drained().wait(parity ^ 1);
     hand_over(sums, warp);
   }

@@ -45,11 +45,19 @@ struct Piece {
       for (int i = 0; i < 8; ++i) {
         if (i < count) role.write(to + i * role.size(), v[i]);
       }
-    } else if (count > 0 && role.size() == 2) {
-      *(uint4*)to = {role.pair(v[0], v[1]), role.pair(v[2], v[3]), role.pair(v[4], v[5]), role.pair(v[6], v[7])};
-    } else if (count > 0) {
-      ((float4*)to)[0] = {v[0], v[1], v[2], v[3]}, ((float4*)to)[1] = {v[4], v[5], v[6], v[7]};
+    } else if (role.size() == 2) {
+      store_if_any(count, to, role.pair(v[0], v[1]), role.pair(v[2], v[3]), role.pair(v[4], v[5]), role.pair(v[6], v[7]));
+    } else {
+      const auto bits = [&](int i) { return __float_as_uint(v[i]); };
+#pragma unroll
+      for (int i = 0; i < 8; i += 4) store_if_any(count, to + 4 * i, bits(i), bits(i + 1), bits(i + 2), bits(i + 3));
     }
+  }
+
+  // The compiler would branch around the store and all the arithmetic before it.
+  static INLINE void store_if_any(int count, u8* to, u32 a, u32 b, u32 c, u32 d) {
+    asm volatile("{ .reg .pred any; setp.gt.s32 any, %0, 0; @any st.global.v4.u32 [%1], {%2, %3, %4, %5}; }"
+                 ::"r"(count), "l"(to), "r"(a), "r"(b), "r"(c), "r"(d));
   }
 };
 
@@ -60,30 +68,36 @@ template <bool ALIGNED> class Finisher {
   static constexpr Role PRODUCT = {Extent::tile, same<Output, bf16> ? Element::bf16 : Element::f16};
 
   struct Spot {
-    int row, column;  // in the tile
-    int count;        // of the lane's elements that lie inside both the tile and the matrix
+    int chunk, turn;
+    int count;  // of the lane's elements that lie inside both the tile and the matrix
   };
 
   struct Operands { Piece pieces[OPERANDS + 1]; };
 
  public:
   INLINE Finisher(const Result& result, const Arrays& arrays, Work work, int warp)
-      : result(result), arrays(arrays), work(work), warp(warp), top(work.tile_x * TILE_X), left(work.tile_y * WIDTH) {}
+      : result(result), arrays(arrays), work(work), warp(warp), top(work.tile_x * TILE_X), left(work.tile_y * WIDTH),
+        row(warp * ROWS + lane_index() / 8), column(lane_index() % 8 * 8) {
+#pragma unroll
+    for (int i = 0; i < OPERANDS; ++i) operand_cursors[i] = arrays.operands[i].at(operand_role(i), top + row, left + column);
+#pragma unroll
+    for (int i = 0; i < OUTPUTS; ++i) output_cursors[i] = arrays.outputs[i].at(output_role(i), top + row, left + column);
+  }
 
   // The operands of a turn are loaded during the turn before it, and come from L2 by then.
   INLINE void run(int parity) {
     prefetch_tiles();
-    Operands next = load(0);
+    Operands next = load(spot(0, 0));
     HandedTile::filled().wait(parity);
 #pragma unroll 1
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
 #pragma unroll
       for (int i = 0; i < 8 * OUTPUTS; ++i) columns[i / 8][i % 8] = identity(output_role(i / 8).reduction);
-#pragma unroll(ALIGNED ? 2 : 1)
-      for (int turn = chunk * TURNS; turn < (chunk + 1) * TURNS; ++turn) {
+#pragma unroll(ALIGNED ? TURNS : 1)
+      for (int turn = 0; turn < TURNS; ++turn) {
         const Operands operands = next;
-        next = load(turn + 1);
-        compute(turn, operands);
+        next = load(turn + 1 < TURNS ? spot(chunk, turn + 1) : spot(chunk + 1, 0));
+        compute(spot(chunk, turn), operands);
       }
       store_columns(chunk);
     }
@@ -96,11 +110,23 @@ template <bool ALIGNED> class Finisher {
   const Arrays& arrays;
   const Work work;
   const int warp, top, left;
-  f32 columns[OUTPUTS][8];  // the reductions of each column over this lane's rows
+  const int row, column;                                       // of the lane's first piece, in the tile
+  u8 *operand_cursors[OPERANDS + 1], *output_cursors[OUTPUTS];  // where the next turn finds its piece
+  f32 columns[OUTPUTS][8];                                     // the reductions of each column over this lane's rows
 
-  INLINE Spot spot(u32 turn) const {
-    const int row = warp * ROWS + turn % TURNS * 4 + lane_index() / 8, column = turn / TURNS * 64 + lane_index() % 8 * 8;
-    return {row, column, top + row < result.extent_x ? min(WIDTH, result.extent_y - left) - column : 0};
+  INLINE Spot spot(int chunk, int turn) const {
+    const int count = min(WIDTH, result.extent_y - left) - column - 64 * chunk;
+    return {chunk, turn, 4 * turn < result.extent_x - top - row ? count : 0};
+  }
+
+  // Gives the address of this turn's piece, and moves on. Left to itself, the compiler would work each address out anew.
+  static INLINE u8* take(Role role, u8*& cursor, i64 ld, Spot own) {
+    u8* const piece = cursor;
+    const Array array = {piece, ld};
+    cursor = own.turn + 1 < TURNS ? array.at(role, 4, 0) : array.at(role, 4 - ROWS, 64);
+    asm("" : "+l"(cursor));
+    __builtin_assume(__isGlobal(piece));
+    return piece;
   }
 
   INLINE void prefetch_tiles() const {
@@ -108,85 +134,90 @@ template <bool ALIGNED> class Finisher {
     for (int i = 0; i < OPERANDS; ++i) {
       const Role role = operand_role(i);
       if (role.extent != Extent::tile) continue;
-      const int row = top + warp * ROWS + lane_index() % ROWS, line = 128 / role.size();
-      const int end = row < result.extent_x ? min(left + WIDTH, result.extent_y) : 0;
+      const int own = top + warp * ROWS + lane_index() % ROWS, line = 128 / role.size();
+      const int end = own < result.extent_x ? min(left + WIDTH, result.extent_y) : 0;
 #pragma unroll 1
-      for (int column = left + lane_index() / ROWS * line; column < end; column += 32 / ROWS * line) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(arrays.operands[i].at(role, row, column)));
+      for (int along = left + lane_index() / ROWS * line; along < end; along += 32 / ROWS * line) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(arrays.operands[i].at(role, own, along)));
       }
     }
   }
 
-  INLINE Operands load(int turn) const {
-    const Spot own = spot(turn);
+  INLINE Operands load(Spot own) {
     Operands operands;
 #pragma unroll
     for (int i = 0; i < OPERANDS; ++i) {
       const Role role = operand_role(i);
-      operands.pieces[i].template load<ALIGNED>(role, arrays.operands[i].at(role, top + own.row, left + own.column), own.count);
+      operands.pieces[i].template load<ALIGNED>(role, take(role, operand_cursors[i], arrays.operands[i].ld, own), own.count);
     }
     return operands;
   }
 
-  INLINE void compute(int turn, const Operands& operands) {
-    const Spot own = spot(turn);
+  INLINE void compute(Spot own, const Operands& operands) {
+    const int first = column + 64 * own.chunk;
     Piece products[PRODUCTS];
 #pragma unroll
     for (int i = 0; i < PRODUCTS; ++i) {
-      products[i].template load<true>(PRODUCT, HandedTile::at(own.row, i * WIDTH + min(own.column, WIDTH - 8)), 8);
+      products[i].template load<true>(PRODUCT, HandedTile::at(row + 4 * own.turn, i * WIDTH + min(first, WIDTH - 8)), 8);
     }
     f32 values[OUTPUTS][8];
 #pragma unroll
     for (int element = 0; element < 8; ++element) {
-      Number ab[PRODUCTS], given[OPERANDS + 1], out[OUTPUTS];
+      f32 ab[PRODUCTS], given[OPERANDS + 1], out[OUTPUTS];
 #pragma unroll
-      for (int i = 0; i < PRODUCTS; ++i) ab[i] = {products[i].at(PRODUCT, element)};
+      for (int i = 0; i < PRODUCTS; ++i) ab[i] = products[i].at(PRODUCT, element);
 #pragma unroll
-      for (int i = 0; i < OPERANDS; ++i) given[i] = {operands.pieces[i].at(operand_role(i), element)};
-      run_program(ab, Number{f32(left + own.column) + element}, given, out);
+      for (int i = 0; i < OPERANDS; ++i) given[i] = operands.pieces[i].at(operand_role(i), element);
+      run_program(ab, f32(left + first) + element, given, out);
 #pragma unroll
-      for (int i = 0; i < OUTPUTS; ++i) values[i][element] = out[i].value;
+      for (int i = 0; i < OUTPUTS; ++i) values[i][element] = out[i];
     }
 #pragma unroll
-    for (int i = 0; i < OUTPUTS; ++i) emit(i, turn, own, values[i]);
+    for (int i = 0; i < OUTPUTS; ++i) emit(i, own, values[i]);
   }
 
-  INLINE void emit(int output, int turn, Spot own, f32 (&values)[8]) {
+  INLINE void emit(int output, Spot own, f32 (&values)[8]) {
     const Role role = output_role(output);
     const Array& array = arrays.outputs[output];
-    const int row = top + own.row;
-    if (role.extent == Extent::tile) return Piece::store<ALIGNED>(role, array.at(role, row, left + own.column), own.count, values);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) values[i] = (ALIGNED ? 0 : i) < own.count ? values[i] : identity(role.reduction);
+    if (role.extent == Extent::tile) return Piece::store<ALIGNED>(role, take(role, output_cursors[output], array.ld, own), own.count, values);
     if (role.extent == Extent::per_column) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) columns[output][i] = combine(role.reduction, columns[output][i], values[i]);
+      for (int i = 0; i < 8; ++i) {
+        if ((ALIGNED ? 0 : i) < own.count) columns[output][i] = combine(role.reduction, columns[output][i], values[i]);
+      }
       return;
     }
-    const f32 total = role.reduction == Reduction::logsumexp ? log_sum_exp(values) : of_row(role.reduction, values);
-    const i64 part = work.tile_y * CHUNKS + u32(turn) / TURNS;
-    if (lane_index() % 8 == 0 && row < result.extent_x) ((f32*)array.first)[part * array.ld + row] = total;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = ALIGNED || i < own.count ? values[i] : identity(role.reduction);
+    const bool is_inside = own.count > 0;
+    const f32 total = role.reduction == Reduction::logsumexp ? log_sum_exp(values, is_inside) : of_row(role.reduction, values, is_inside);
+    const i64 part = work.tile_y * CHUNKS + own.chunk;
+    const int own_row = top + row + 4 * own.turn;
+    if (lane_index() % 8 == 0 && own_row < result.extent_x) ((f32*)array.first)[part * array.ld + own_row] = total;
   }
 
-  // The sum or the maximum of the 64 values that eight lanes hold.
-  static INLINE f32 of_row(Reduction reduction, const f32 (&values)[8]) {
+  // The sum or the maximum of the values of eight lanes, of those that are inside the matrix.
+  static INLINE f32 of_row(Reduction reduction, const f32 (&values)[8], bool is_inside) {
     f32 total = values[0];
 #pragma unroll
     for (int i = 1; i < 8; ++i) total = combine(reduction, total, values[i]);
+    total = is_inside ? total : identity(reduction);
 #pragma unroll
     for (int lane = 1; lane < 8; lane *= 2) total = combine(reduction, total, __shfl_xor_sync(~0u, total, lane));
     return total;
   }
 
-  static INLINE f32 log_sum_exp(f32 (&values)[8]) {
-    const f32 most = fminf(fmaxf(of_row(Reduction::max, values), -3e38f), 3e38f);  // Subtracting infinity would give NaN.
+  static INLINE f32 log_sum_exp(f32 (&values)[8], bool is_inside) {
+    // Subtracting infinity would give NaN.
+    const f32 most = fminf(fmaxf(of_row(Reduction::max, values, is_inside), -3e38f), 3e38f);
 #pragma unroll
     for (int i = 0; i < 8; ++i) values[i] = power_of_two((values[i] - most) * LOG2_E);
-    return most + __logf(of_row(Reduction::sum, values));
+    return most + __logf(of_row(Reduction::sum, values, is_inside));
   }
 
-  INLINE void store_columns(int chunk) const {
-    const int first = 64 * chunk + lane_index() % 8 * 8, count = min(WIDTH, result.extent_y - left) - first;
+  // Four lanes have the same columns. They halve their values in two exchanges, and each stores a pair.
+  INLINE void store_columns(int chunk) {
+    const int first = 64 * chunk + column + lane_index() / 8 * 2, count = min(WIDTH, result.extent_y - left) - first;
 #pragma unroll
     for (int output = 0; output < OUTPUTS; ++output) {
       const Role role = output_role(output);
@@ -194,12 +225,14 @@ template <bool ALIGNED> class Finisher {
       const Array& array = arrays.outputs[output];
       f32* partials = (f32*)array.first + i64(work.tile_x * WARPS + warp) * array.ld + left + first;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        f32 total = columns[output][i];
-#pragma unroll
-        for (int lane = 8; lane < 32; lane *= 2) total = combine(role.reduction, total, __shfl_xor_sync(~0u, total, lane));
-        if (lane_index() < 8 && i < count) partials[i] = total;
+      for (int step = 0; step < 6; ++step) {
+        const int half = step < 4 ? 4 : 2, i = step % 4;
+        const bool is_upper = lane_index() & 4 * half;
+        const f32 low = columns[output][i], high = columns[output][i + half];
+        columns[output][i] = combine(role.reduction, is_upper ? high : low, __shfl_xor_sync(~0u, is_upper ? low : high, 4 * half));
       }
+      if (count > 0) partials[0] = columns[output][0];
+      if (count > 1) partials[1] = columns[output][1];
     }
   }
 };

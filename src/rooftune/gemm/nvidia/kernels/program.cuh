@@ -59,6 +59,3 @@ struct Array {
 
 // For a reduction, the GEMM kernel's output is a matrix of f32 with a line of partial results for each part.
 struct Arrays { Array operands[8], outputs[6]; };
-
-// `Value` is a number in the kernels, and an interval in the reference.
-template <class Value> INLINE void run_program(const Value* ab, Value column, const Value* operands, Value* out) { PROGRAM }

@@ -66,6 +66,8 @@ INLINE Interval step_where(Interval condition, Interval a, Interval b) {
   return !condition.has_zero() ? a : condition.magnitude() == 0 ? b : hull(a, b);
 }
 
+INLINE void run_program(const Interval* ab, Interval column, const Interval* operands, Interval* out) { PROGRAM }
+
 extern "C" __global__ void fill_exact(View<Input> view, u64 seed, f32 unit) {
   FOR_EACH(index, view.count()) {
     Input& element = view.at(index);

@@ -1,13 +1,5 @@
 // The steps of an epilogue program in f32. program_check.cuh allows for the error of each. NaN stays NaN.
 
-struct Number {
-  f32 value;
-
-  static INLINE Number constant(f32 value) { return {value}; }
-};
-
-#define STEP(name, parameters, result) INLINE Number step_##name parameters { return {result}; }
-
 INLINE f32 larger(f32 a, f32 b) {
   f32 result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
@@ -31,27 +23,30 @@ INLINE f32 square_root(f32 x) {
   return result;
 }
 
-STEP(neg, (Number x), -x.value)
-STEP(abs, (Number x), fabsf(x.value))
-STEP(bf16, (Number x), widen(narrow<bf16>(x.value)))
-STEP(f16, (Number x), widen(narrow<f16>(x.value)))
-STEP(exp, (Number x), power_of_two(x.value * LOG2_E))
-STEP(log, (Number x), __logf(x.value))
-STEP(sqrt, (Number x), square_root(x.value))
-STEP(rsqrt, (Number x), rsqrtf(x.value))
-STEP(sigmoid, (Number x), reciprocal(1 + power_of_two(x.value * -LOG2_E)))
-STEP(tanh, (Number x), 1 - 2 * reciprocal(1 + power_of_two(x.value * (2 * LOG2_E))))
-STEP(erf, (Number x), copysignf(1 - 2 * normal_tail(-larger(fabsf(x.value) * -1.41421356f, -16)), x.value))
-STEP(add, (Number a, Number b), a.value + b.value)
-STEP(sub, (Number a, Number b), a.value - b.value)
-STEP(mul, (Number a, Number b), a.value * b.value)
-STEP(div, (Number a, Number b), __fdividef(a.value, b.value))
-STEP(max, (Number a, Number b), larger(a.value, b.value))
-STEP(min, (Number a, Number b), -larger(-a.value, -b.value))
-STEP(less, (Number a, Number b), f32(a.value < b.value))
-STEP(less_equal, (Number a, Number b), f32(a.value <= b.value))
-STEP(equal, (Number a, Number b), f32(a.value == b.value))
-STEP(where, (Number condition, Number a, Number b), condition.value != 0 ? a.value : b.value)
+INLINE f32 normal_cdf(f32 x) {
+  const f32 tail = normal_tail(-larger(-fabsf(x), -16));
+  return x < 0 ? tail : 1 - tail;
+}
+
+// fused/folding.py writes out neg, exp, sigmoid, tanh and erf.
+INLINE f32 step_abs(f32 x) { return fabsf(x); }
+INLINE f32 step_bf16(f32 x) { return widen(narrow<bf16>(x)); }
+INLINE f32 step_f16(f32 x) { return widen(narrow<f16>(x)); }
+INLINE f32 step_log(f32 x) { return __logf(x); }
+INLINE f32 step_sqrt(f32 x) { return square_root(x); }
+INLINE f32 step_rsqrt(f32 x) { return rsqrtf(x); }
+INLINE f32 step_add(f32 a, f32 b) { return a + b; }
+INLINE f32 step_sub(f32 a, f32 b) { return a - b; }
+INLINE f32 step_mul(f32 a, f32 b) { return a * b; }
+INLINE f32 step_div(f32 a, f32 b) { return __fdividef(a, b); }
+INLINE f32 step_max(f32 a, f32 b) { return larger(a, b); }
+INLINE f32 step_min(f32 a, f32 b) { return -larger(-a, -b); }
+INLINE f32 step_less(f32 a, f32 b) { return a < b; }
+INLINE f32 step_less_equal(f32 a, f32 b) { return a <= b; }
+INLINE f32 step_equal(f32 a, f32 b) { return a == b; }
+INLINE f32 step_where(f32 condition, f32 a, f32 b) { return condition != 0 ? a : b; }
+
+INLINE void run_program(const f32* ab, f32 column, const f32* operands, f32* out) { PROGRAM }
 
 // Reductions. The identity stands for the elements outside the matrix.
 
