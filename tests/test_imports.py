@@ -37,18 +37,20 @@ MAY_IMPORT = {
     "record": "inputs run hardware cuda hip metrics isa importers instrument",
     "formats": "run importers record",
     "gemm/problem": "run",
-    "analysis": "run hardware metrics isa gemm/problem",
-    "gemm": "inputs run hardware cuda hip gemm/problem formats analysis",
-    "torch": "gemm gemm/problem",
-    "report": "run hardware metrics analysis gemm gemm/problem record instrument",
+    "gemm/fusion": "run gemm/problem",
+    "analysis": "run hardware metrics isa gemm/problem gemm/fusion",
+    "gemm": "inputs run hardware cuda hip gemm/problem gemm/fusion formats analysis",
+    "torch": "gemm gemm/problem gemm/fusion",
+    "report": "run hardware metrics analysis gemm gemm/problem gemm/fusion record instrument",
     "api": "run hardware metrics importers formats record instrument analysis gemm torch report",
     "cli": "api report analysis",
 }
 
 
 def part_of(name):
-    """The definition of a GEMM lies before the analysis, and the rest of gemm/ after it."""
-    return "gemm/problem" if name.startswith("rooftune.gemm.problem") else name.partition(".")[2].split(".")[0]
+    """The definition of a GEMM and the finding of fusions lie before the analysis, and the rest of gemm/ after it."""
+    part = "/".join(name.split(".")[1:3])
+    return part if part in ("gemm/problem", "gemm/fusion") else part.partition("/")[0]
 
 
 def imported(module):

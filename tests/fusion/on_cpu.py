@@ -13,7 +13,7 @@ from torch._inductor.virtualized import V
 
 from rooftune.gemm.backend import Baseline
 from rooftune.gemm.fusion import finder
-from rooftune.gemm.fusion.verdicts import Measured, Verdict
+from rooftune.gemm.runtime.verdicts import Measured, Verdict
 from rooftune.torch.compiler import fusion_pass, hook, served
 from rooftune.torch.compiler.unfused import evaluate
 

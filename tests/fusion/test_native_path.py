@@ -7,9 +7,9 @@ from gemm.test_torch import NO_STREAM
 from support import cli
 
 import rooftune
-from rooftune.gemm.fusion.verdicts import Verdict
 from rooftune.gemm.problem.epilogue_text import parse
 from rooftune.gemm.runtime import arrays
+from rooftune.gemm.runtime.verdicts import Verdict
 
 torch = pytest.importorskip("torch", "2.9")
 

@@ -20,8 +20,8 @@ from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from rooftune.errors import RooftuneError
 from rooftune.gemm.fusion import finder
-from rooftune.gemm.fusion.verdicts import Measured, Verdict, Verdicts, write_verdicts
 from rooftune.gemm.inputs import compiled
+from rooftune.gemm.runtime.verdicts import Measured, Verdict, Verdicts, write_verdicts
 from rooftune.torch.compiler import fusion_pass, hook, served
 from rooftune.torch.compiler.fused_op import FUSED_GEMM
 from rooftune.torch.referee import referee, regions, timing
@@ -213,7 +213,8 @@ def test_the_caches_of_pytorch_keep_libraries_apart(tmp_path, monkeypatch):
 
 
 def cases_of(name, monkeypatch):
-    monkeypatch.setattr(compiled, "_graphs", lambda path: {recorded(name): {"s6=3 s81=20": 1}})
+    monkeypatch.setattr(compiled, "read", str)
+    monkeypatch.setattr(compiled, "called_graphs", lambda path: {recorded(name): {"s6=3 s81=20": 1}})
     return [case for each in compiled.read_candidates(["run"]).chosen for case in each.cases]
 
 

@@ -16,10 +16,10 @@ import rooftune
 from rooftune.errors import RooftuneError
 from rooftune.formats import read
 from rooftune.gemm.backend import Baseline
-from rooftune.gemm.fusion.verdicts import Measured, Verdict, read_verdicts
 from rooftune.gemm.inputs import compiled
 from rooftune.gemm.inputs.sources import read_inputs
 from rooftune.gemm.runtime.stored import read_index
+from rooftune.gemm.runtime.verdicts import Measured, Verdict, read_verdicts
 from rooftune.run import store
 from rooftune.run.recording import Recording
 from rooftune.run.schema import conform
@@ -127,7 +127,8 @@ def test_a_damaged_graph_is_never_an_error(data):
             st.sampled_from(["0", "1", "mm", "None", "s0", "sum"])
         )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled, "_graphs", lambda path: {"".join(words): {"s0=2": 1}})
+        patch.setattr(compiled, "read", str)
+        patch.setattr(compiled, "called_graphs", lambda path: {"".join(words): {"s0=2": 1}})
         candidates = compiled.read_candidates(["run"])
     assert all(not case.fusion.problem.type.contradiction for each in candidates.chosen for case in each.cases)
 

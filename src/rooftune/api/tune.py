@@ -11,7 +11,7 @@ from pathlib import Path
 from rooftune.api.arguments import PathLike
 from rooftune.errors import RooftuneError, inside
 from rooftune.gemm.backend import Device, backend
-from rooftune.gemm.fusion.cases import Candidates, Compared
+from rooftune.gemm.inputs.fusion_cases import Candidates, Compared
 from rooftune.gemm.inputs.sources import read_inputs
 from rooftune.gemm.tuning.devices import find_target
 from rooftune.gemm.tuning.effort import Effort, usual_effort

@@ -77,6 +77,8 @@ _EXPLANATIONS: dict[Change, str] = {
     "for their shapes.",
     "align": "GEMMs with a size that is no multiple of 8 get the library's slow kernels, and take {time}{each}. Pad "
     "that size, or tune kernels for these shapes with `rooftune tune TRACE -o DIR`.",
+    "fuse-gemms": "Compiled kernels spend about {time}{each} on work that the GEMM before them could do as it stores "
+    "its result. `rooftune tune TRACE -o DIR` builds such fused kernels, and keeps those that it measures faster.",
     "profile": "It takes {time}{each}{owner}. `rooftune profile` shows what limits it. A trace cannot tell how much "
     "faster it could be, so the forecast is for a tenth off its time.",
 }

@@ -105,7 +105,7 @@ def communication(scene: Scene) -> Iterator[Proposal]:
 
 
 def tune(scene: Scene) -> Iterator[Proposal]:
-    """The vendors' libraries are hard to beat, except on shapes that they serve badly."""
+    """The vendors' libraries are hard to beat, except on shapes that they serve badly, and by fusing what follows."""
     duration, floor = scene.graph.duration, scene.floor
     gemms = scene.of_categories(Category.gemm) & scene.is_a_librarys
     unaligned = gemms & scene.named(names.UNALIGNED_GEMM)
@@ -113,7 +113,14 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     chosen = unaligned | (gemms & (floor > 0) & (duration > reachable))
     tuned = np.maximum(duration / np.where(unaligned, _ALIGNED_SPEEDUP, _TUNED_SPEEDUP), reachable)
     costs = scene.costs.with_durations(chosen, tuned)
-    if (duration - costs.duration).sum() >= scene.least_ns:
+    of_gemms, compiled = (duration - costs.duration).sum(), scene.named(names.INDUCTORS)
+    costs = costs.with_durations(compiled, duration * (1 - scene.fusable_share))
+    if (saved := (duration - costs.duration).sum()) < scene.least_ns:
+        return
+    if 2 * of_gemms < saved:
+        made = scene.proposal("fuse-gemms", compiled, costs)
+        yield replace(made, time_ns=saved - of_gemms)
+    else:
         is_unaligned = 2 * duration[unaligned].sum() > duration[chosen].sum()
         yield scene.proposal("align" if is_unaligned else "tune", chosen, costs)
 

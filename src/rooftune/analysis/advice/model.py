@@ -44,6 +44,7 @@ Change = Literal[
     "repair-link",
     "tune",
     "align",
+    "fuse-gemms",
     "profile",
 ]
 
@@ -58,7 +59,7 @@ CHANGES: dict[AdviceId, tuple[Change, ...]] = {
     "memory-layout": ("channels-last", "keep-layout"),
     "page-migration": ("prefetch",),
     "communication": ("overlap-communication", "balance-ranks", "repair-link"),
-    "tune": ("tune", "align"),
+    "tune": ("tune", "align", "fuse-gemms"),
     "kernel": ("profile",),
 }
 """The changes that each id can name. Of two ids that save the same, the earlier is nearer to the cause."""

@@ -12,10 +12,11 @@ from rooftune.analysis.floors.call import Hints
 from rooftune.analysis.floors.calls import devices_of
 from rooftune.analysis.floors.formulas import cost_of
 from rooftune.analysis.floors.gpu import Gpu
+from rooftune.analysis.steps import find_steps
 from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline
 from rooftune.analysis.timeline.work import Work, work_by_process
 from rooftune.gemm.problem.recorded import OPERATORS, Shape, recorded_shape
-from rooftune.hardware.kernel_names import BLAS_CALL, TF32
+from rooftune.hardware.kernel_names import BLAS_CALL, INDUCTORS, TF32
 
 _LAUNCH_NS = 2000  # The shortest kernels take about this long in a trace.
 # A GEMM is reported when it reaches under a third of its roofline, and loses over 2% of the GPU's busy time.
@@ -39,8 +40,8 @@ def find_gemms(timeline: Timeline) -> list[Gemm]:
     """The GEMMs that ran on a GPU, the largest possible saving first."""
     is_gemm = np.array([name in OPERATORS or bool(BLAS_CALL.match(name)) for name in timeline.names], bool)
     found: dict[Shape, Gemm] = {}
-    for work in work_by_process(timeline) if is_gemm.any() else []:
-        for gemm in _gemms_of_process(timeline, work, is_gemm):
+    for work, first_row in _after_compiling(timeline) if is_gemm.any() else []:
+        for gemm in _gemms_of_process(timeline, work, first_row, is_gemm):
             found[gemm.shape] = _joined(found[gemm.shape], gemm) if gemm.shape in found else gemm
     gemms = found.values()
     return sorted(gemms, key=lambda gemm: (-gemm.possible_saving_ns, -gemm.time_ns))
@@ -51,11 +52,21 @@ def far_under_roofline(gemms: Sequence[Gemm], kernel_ns: float) -> list[Gemm]:
     return [gemm for gemm in slow if gemm.possible_saving_ns > _LEAST_LOSS * kernel_ns]
 
 
-def _gemms_of_process(timeline: Timeline, work: Work, is_gemm: Mask) -> Iterator[Gemm]:
+def _after_compiling(timeline: Timeline) -> list[tuple[Work, int]]:
+    """Each process's work, and the row from which it counts. Inductor times GEMMs that the model then never runs."""
+    if not timeline.matching(INDUCTORS).any():
+        return [(work, 0) for work in work_by_process(timeline)]
+    return [
+        (each.work, next((step.first_row for step in each.steps if step.excluded in (None, "detail")), 0))
+        for each in find_steps(timeline)
+    ]
+
+
+def _gemms_of_process(timeline: Timeline, work: Work, first_row: int, is_gemm: Mask) -> Iterator[Gemm]:
     """Under autocast an operator casts its operands and calls itself again, so only the innermost calls count."""
     scopes = Scopes.of(work.threads, lambda track: (track.kind == Kind.operator) & is_gemm[track.name])
     owner = scopes.open_at(launch_moments(work))
-    rows = np.flatnonzero((owner != NONE) & ~np.isin(owner, scopes.parent))
+    rows = np.flatnonzero((owner != NONE) & ~np.isin(owner, scopes.parent) & (np.arange(len(work)) >= first_row))
     times = np.bincount(owner[rows], (work.column("end") - work.column("start"))[rows], len(scopes))
     uses_tf32, device = np.zeros((2, len(scopes)), np.int64)
     uses_tf32[owner[rows[timeline.matching(TF32)[work.column("name")[rows]]]]] = 1

@@ -5,5 +5,5 @@ It reads the graph as Inductor prints it, and needs no PyTorch. So `tune`, which
 
 `graph` parses, and `regions` groups each GEMM with the nodes that Inductor would fuse after it. `translation` says
 which of them an epilogue can compute, `traffic` chooses among those, and `memory` guards the peak. `finder` does all
-that in turn. `verdicts` holds what `tune` then measured.
+that in turn. `recorded` does it for the graphs of a trace.
 """

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from rooftune.formats import read
-from rooftune.gemm.fusion.cases import VARIES, Candidate, Candidates, Case
-from rooftune.gemm.fusion.finder import Fusion, excerpt, find_fusions
+from rooftune.gemm.fusion.finder import Fusion, excerpt
 from rooftune.gemm.fusion.graph import Graph
+from rooftune.gemm.fusion.recorded import called_fusions, called_graphs
 from rooftune.gemm.fusion.sizes import UnknownSize
+from rooftune.gemm.inputs.fusion_cases import VARIES, Candidate, Candidates, Case
 from rooftune.gemm.inputs.groups import MAX_DIMENSION
 from rooftune.units import counted
 
@@ -21,7 +21,6 @@ MOST_CASES = 32
 _LEAST_SHARE = 0.005  # of all the traffic that fusions could save
 _SHARES_OF_A_RANGE = (0.5, 0.02, 0.98)  # The sizes that are compared have these shares of the work below them.
 _LEAST_RATIO = 1.5  # between two sizes that are both compared
-_SYMBOL = re.compile(r"(\w+)=(\d{1,18})")
 _OUR_OPERATOR = "torch.ops.rooftune."
 
 
@@ -51,7 +50,7 @@ def read_candidates(paths: Sequence[Path]) -> Candidates:
     families: dict[object, _Family] = {}
     notes: list[str] = []
     for path in paths:
-        for text, calls in _graphs(path).items():
+        for text, calls in called_graphs(read(path)).items():
             if _OUR_OPERATOR in text:
                 notes.append(f"{path} ran fused kernels, which hides them from tune. Trace without a library.")
             try:
@@ -66,31 +65,12 @@ def read_candidates(paths: Sequence[Path]) -> Candidates:
     return Candidates(chosen, list(dict.fromkeys(notes)))
 
 
-def _graphs(path: Path) -> dict[str, Counter[str]]:
-    """The calls of each distinct graph, by the values of its symbols."""
-    found: dict[str, Counter[str]] = {}
-    texts: dict[object, str] = {}
-    for batch in read(path).batches("graphs"):
-        for row in batch.to_pylist():
-            text = texts.setdefault((row["rank"], row["pid"], row["graph"]), row["text"] or "")
-            found.setdefault(text, Counter())[row["symbols"] or ""] += max(row["calls"] or 0, 0)
-    return found
-
-
 def _add(families: dict[object, _Family], graph: Graph, calls: Counter[str]) -> None:
-    fusions = find_fusions(graph)
-    repeats = Counter((each.key, each.sizes) for each in fusions)
-    for (key, sizes), fusion in {(each.key, each.sizes): each for each in fusions}.items():
-        fixed = tuple(VARIES if graph.sizes.varies(size) else size for size in sizes)
-        for spelled, count in calls.items():
-            symbols = {symbol: int(value) for symbol, value in _SYMBOL.findall(spelled)}
-            try:
-                actual = fusion.resized(partial(graph.sizes.actual, symbols))
-            except UnknownSize:
-                continue
-            if count and all(0 < size <= MAX_DIMENSION for size in actual.sizes):
-                seen = families.setdefault((key, fixed), _Family(fixed)).sizes
-                seen.setdefault(actual.sizes, _Size(actual, graph, symbols)).calls += count * repeats[key, sizes]
+    for fusion, actual, symbols, count in called_fusions(graph, calls):
+        if max(actual.sizes) <= MAX_DIMENSION:
+            fixed = tuple(VARIES if graph.sizes.varies(size) else size for size in fusion.sizes)
+            seen = families.setdefault((fusion.key, fixed), _Family(fixed)).sizes
+            seen.setdefault(actual.sizes, _Size(actual, graph, symbols)).calls += count
 
 
 def _most_valuable(families: Sequence[_Family]) -> Iterator[Candidate]:

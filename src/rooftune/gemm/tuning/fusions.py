@@ -15,11 +15,11 @@ import msgspec
 
 from rooftune.errors import RooftuneError
 from rooftune.gemm.backend import Baseline, Generator, Rejection
-from rooftune.gemm.fusion import verdicts
-from rooftune.gemm.fusion.cases import VARIES, Candidate, Case, Compared
-from rooftune.gemm.fusion.verdicts import Measured, Verdict, Verdicts
+from rooftune.gemm.inputs.fusion_cases import VARIES, Candidate, Case, Compared
 from rooftune.gemm.inputs.groups import Group, TuningInput
 from rooftune.gemm.problem.definition import Problem
+from rooftune.gemm.runtime import verdicts
+from rooftune.gemm.runtime.verdicts import Measured, Verdict, Verdicts
 from rooftune.gemm.tuning.devices import Target
 from rooftune.gemm.tuning.plan import TuningPlan, make_plan
 from rooftune.gemm.tuning.pools import cores

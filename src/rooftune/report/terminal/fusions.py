@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rooftune.gemm.backend import Baseline, Rejection
-from rooftune.gemm.fusion.cases import Candidates, Compared
 from rooftune.gemm.fusion.finder import Fusion
-from rooftune.gemm.fusion.verdicts import FILE, FOLDER
+from rooftune.gemm.inputs.fusion_cases import Candidates, Compared
 from rooftune.gemm.problem.epilogue_text import spelled
+from rooftune.gemm.runtime.verdicts import FILE, FOLDER
 from rooftune.report.output import console, tell, text_table
 from rooftune.units import counted, duration, scaled
 

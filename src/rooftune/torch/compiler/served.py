@@ -12,11 +12,12 @@ import msgspec
 
 from rooftune.gemm import fusion
 from rooftune.gemm.backend import Baseline
-from rooftune.gemm.fusion.verdicts import FOLDER, Verdict, read_verdicts
 from rooftune.gemm.problem import epilogue_builder
 from rooftune.gemm.problem.epilogue import Epilogue
 from rooftune.gemm.problem.epilogue_text import spelled
+from rooftune.gemm.runtime import verdicts as stored
 from rooftune.gemm.runtime.library import Library
+from rooftune.gemm.runtime.verdicts import FOLDER, Verdict, read_verdicts
 from rooftune.torch.records import Calls
 
 _LONGEST_NOTE = 100
@@ -94,5 +95,7 @@ class Fusions:
 def _digest(verdicts: dict[str, Verdict]) -> str:
     """The library's path is left out, so that machines can share a cache."""
     sources = [*Path(fusion.__file__).parent.glob("*.py"), *Path(__file__).parent.glob("*.py")]
-    contents = [path.read_bytes() for path in (*sorted(sources), Path(epilogue_builder.__file__))]
+    contents = [
+        path.read_bytes() for path in (*sorted(sources), Path(epilogue_builder.__file__), Path(stored.__file__))
+    ]
     return hashlib.sha256(b"".join([msgspec.json.encode(verdicts), *contents])).hexdigest()[:12]

@@ -10,10 +10,10 @@ import torch
 from torch._inductor import inductor_prims  # noqa: F401  # It defines operators that graphs name.
 
 from rooftune.gemm.backend import Baseline, Rejection
-from rooftune.gemm.fusion.cases import Case
-from rooftune.gemm.fusion.verdicts import Verdict
+from rooftune.gemm.inputs.fusion_cases import Case
 from rooftune.gemm.problem.definition import Problem
 from rooftune.gemm.runtime.library import Library
+from rooftune.gemm.runtime.verdicts import Verdict
 from rooftune.torch.compiler.rewrite import Rewriter
 from rooftune.torch.compiler.served import BY_NAME, Fusions
 from rooftune.torch.referee import timing

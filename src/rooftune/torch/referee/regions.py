@@ -10,9 +10,9 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from rooftune.errors import RooftuneError
-from rooftune.gemm.fusion.cases import Case
 from rooftune.gemm.fusion.graph import INPUT, ITEM, Named, Node, Ref, Tensor
 from rooftune.gemm.fusion.regions import operands_of
+from rooftune.gemm.inputs.fusion_cases import Case
 
 _TYPES = {
     "bf16": torch.bfloat16,

@@ -1,0 +1,64 @@
+"""What a trace of a compiled model says before it is tuned."""
+
+import pyarrow as pa
+import pytest
+from fusion.samples import tensor, written
+from kineto_traces import span, write
+from simulated_program import H100, Machine
+from support import cli
+
+from rooftune.analysis.advice import advise
+from rooftune.analysis.floors.gemms import find_gemms
+from rooftune.analysis.program import Program
+from rooftune.analysis.timeline.load import load
+from rooftune.formats import read
+from rooftune.run import store
+from rooftune.run.recording import Recording
+from rooftune.run.schema import conform
+
+ROWS, COLUMNS, STEPS = 16384, 4096, 12
+GRAPH = written(
+    {"x": tensor(ROWS, 1024), "w": tensor(1024, COLUMNS)},
+    ("mm", tensor(ROWS, COLUMNS), "aten.mm.default(x, w)"),
+    ("tanh", tensor(ROWS, COLUMNS), "aten.tanh.default(mm)"),
+    "tanh",
+)
+
+
+def multiply(machine, columns):
+    start = machine.now
+    machine.gemms(1, 200)
+    shapes = {"Input Dims": [[ROWS, 1024], [1024, columns]], "Input type": ["c10::BFloat16"] * 2}
+    machine.events.append(span("cpu_op", "aten::mm", start + 1, machine.now - start - 1, **shapes))
+
+
+def recorded(folder, device=H100, graph=GRAPH):
+    machine = Machine()
+    for _ in range(30):  # Inductor tries the GEMM with padding.
+        multiply(machine, COLUMNS + 8)
+    machine.sync()
+    machine.loop(
+        lambda own: [(multiply(own, COLUMNS), own.launch("triton_poi_fused_tanh_0", 100)) for _ in "abc"], STEPS
+    )
+    trace = read(write(folder / "trace.json", machine.events, deviceProperties=[device]))
+    table = conform("graphs", pa.table({"graph": [0], "text": [graph], "symbols": [""], "calls": [3 * STEPS]}))
+    store.save(Recording(trace.info, trace.parts | Recording.of(trace.info, graphs=table).parts), folder / "run")
+    return Program(load(read(folder / "run")))
+
+
+def test_the_advice_to_tune_forecasts_the_traffic_that_fused_gemms_spare(tmp_path):
+    [advice] = advise(recorded(tmp_path)).advice
+    assert (advice.id, advice.change) == ("tune", "fuse-gemms")
+    assert advice.saves_ns == pytest.approx(3 * 2 * (2 * ROWS * COLUMNS) / 3352, rel=0.02)  # at 3,352 bytes a ns
+    assert "builds such fused kernels" in " ".join(cli("timeline", tmp_path / "run").out.split())
+
+
+@pytest.mark.parametrize(
+    "change", [{"device": H100 | {"name": "NVIDIA A100-SXM4-80GB", "computeMajor": 8}}, {"graph": "def forward("}]
+)
+def test_nothing_is_forecast_where_tune_would_fuse_nothing(tmp_path, change):
+    assert recorded(tmp_path, **change).fusable_share == 0
+
+
+def test_the_gemms_that_the_compiler_only_timed_are_not_tuned(tmp_path):
+    assert [gemm.shape.m for gemm in find_gemms(recorded(tmp_path).timeline)] == [COLUMNS]
