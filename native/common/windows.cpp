@@ -73,8 +73,6 @@ bool Windows::is_open() const {
 
 bool Windows::is_between() const { return closed_ns_ && !is_open_ && !is_done_ && (!schedule || is_in_bounds()); }
 
-bool Windows::is_finished() const { return schedule && (is_done_ || schedule->is_over || now_ns() >= schedule->ready_until_ns); }
-
 bool Windows::is_live() const { return !schedule || (stands_by() ? is_ready() : !schedule->is_over); }
 
 bool Windows::is_ready() const {

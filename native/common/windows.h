@@ -48,7 +48,6 @@ public:
 
   bool is_open() const;
   bool is_between() const; // One has closed, and another may follow.
-  bool is_finished() const; // None will follow in this recording.
   bool is_live() const;    // Records may be written.
   bool is_ready() const;   // The GPU's recorder should be on. It lingers, for the work that is still queued.
 

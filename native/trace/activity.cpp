@@ -178,9 +178,7 @@ std::array<CUpti_ActivityKind, 4> kinds() {
 } // namespace
 
 void start(Spool &spool, bool serially, bool is_late) {
-  state = state ? state : new State{spool, {}, {}, {}, serially, is_late};
-  state->held.clear();
-  state->correlations.forget(true);
+  state = new State{spool, {}, {}, {}, serially, is_late};
   uint8_t yes = 1;
   size_t size = sizeof yes;
   CUPTI_CHECKED(cuptiActivitySetAttribute, CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER, &size, &yes);
@@ -198,7 +196,7 @@ void pause() {
 
 void resume() {
   if (!is_pending())
-    state->correlations.forget(false);
+    state->correlations.forget();
   if (state->has_cuptis_clock)
     state->ahead_ns = cuptis_lead_ns();
   for (auto kind : kinds())

@@ -5,7 +5,7 @@
 
 namespace rooftune::activity {
 
-// With `is_late`, the program may have run for long. Recording starts at once. Call it again after cuptiFinalize.
+// With `is_late`, the program may have run for long. Recording starts at once.
 void start(Spool &spool, bool serially, bool is_late);
 
 // Work that is launched from pause() to resume() is not recorded. Earlier work goes on arriving while is_pending().

@@ -46,11 +46,10 @@ public:
     return same.current;
   }
 
-  // Call it when no work is left to arrive. After cuptiFinalize, ids may start anew.
-  void forget(bool is_anew) {
+  // Call it when no work is left to arrive.
+  void forget() {
     std::lock_guard lock(mutex_);
     moved_by_ += inserted_after_.size();
-    highest_ = is_anew ? 0 : highest_;
     launches_.clear(), inserted_after_.clear();
   }
 

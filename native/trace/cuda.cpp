@@ -1,5 +1,4 @@
 // What the CUDA driver calls when it starts: records runtime and driver calls, and starts the other GPU recorders.
-#include <cupti_activity.h>
 #include <cupti_callbacks.h>
 #include <cupti_driver_cbid.h>
 #include <cupti_runtime_cbid.h>
@@ -35,7 +34,7 @@ constexpr std::string_view kUnrecorded[] = {
     "cudaFuncGetAttributes",  "cuTensorMapEncodeTiled",     "cuTensorMapReplaceAddress",
 };
 
-enum class Role : uint8_t { other, unrecorded, graph_launch, wait, capture_begin, capture_end };
+enum class Role : uint8_t { other, unrecorded, graph_launch };
 
 void stop_at_exit() {
   Process *process = Process::started();
@@ -47,12 +46,11 @@ struct Tracer {
   Process &process;
   Counting counting{process.spool, stop_at_exit};
   const bool obeys_profiler_calls = !process.windows.schedule && setting("ROOFTUNE_TRACE_WHOLE").empty();
-  const bool detaches = setting("ROOFTUNE_KEEP_CUPTI").empty();
   std::atomic<uint32_t> names[2][kMostCallbacks] = {};
   std::atomic<Role> roles[2][kMostCallbacks] = {};
-  std::atomic<int> captures{0};
 
-  // With a schedule, CUPTI is on only around windows. Between those of one recording it stays attached, and so keeps its ids apart.
+  // With a schedule, CUPTI is on only around windows. It is never shut down: after cuptiFinalize, CUPTI 13.0 made a
+  // program with graphs fail, and refused every later subscriber.
   std::mutex switching{};
   CUpti_SubscriberHandle subscriber = nullptr;
   std::atomic<bool> is_on{false}, has_started{false};
@@ -69,27 +67,11 @@ Role role_of(std::string_view name) {
   const auto has = [&](std::string_view word) { return name.find(word) != name.npos; };
   if (has("Occupancy") || std::find(std::begin(kUnrecorded), std::end(kUnrecorded), name) != std::end(kUnrecorded))
     return Role::unrecorded;
-  if (has("cuStreamBeginCapture") || name == "cuStreamEndCapture")
-    return name == "cuStreamEndCapture" ? Role::capture_end : Role::capture_begin;
-  return has("GraphLaunch") ? Role::graph_launch : has("Synchronize") ? Role::wait : Role::other;
+  return has("GraphLaunch") ? Role::graph_launch : Role::other;
 }
 
 std::atomic<Role> &role_at(Tracer &tracer, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   return tracer.roles[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id];
-}
-
-// Even switched off, CUPTI costs a program that is bound by the host several percent. Shutting it down waits for the GPU,
-// so that is done where the program has just waited itself, and has no capture that this would ruin.
-void detach_if_due(Tracer &tracer) {
-  if (tracer.is_on || tracer.captures || !tracer.process.windows.is_finished())
-    return;
-  std::unique_lock lock(tracer.switching, std::try_to_lock);
-  if (!lock || tracer.is_on || tracer.settle_by_ns || !tracer.has_started)
-    return;
-  KeepErrno keep;
-  tracer.has_started = false;
-  CUPTI(cuptiUnsubscribe)(tracer.subscriber);
-  CUPTI(cuptiFinalize)();
 }
 
 bool starts_profiler(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
@@ -116,14 +98,9 @@ void on_entry(Tracer &tracer, CUpti_CallbackDomain domain, CUpti_CallbackId id, 
   tracer.process.regions.open({thread_id(), kApiScope}, RegionKind::api, name, correlation);
 }
 
-void on_return(Tracer &tracer, Role role) {
-  if (role == Role::capture_begin || (role == Role::capture_end && tracer.captures))
-    tracer.captures += role == Role::capture_begin ? 1 : -1;
-  if (call_depth == 0 || --call_depth) // We start inside cuInit, whose entry we do not see.
-    return;
-  tracer.process.regions.close({thread_id(), kApiScope});
-  if (role == Role::wait && tracer.detaches)
-    detach_if_due(tracer);
+void on_return(Tracer &tracer) {
+  if (call_depth > 0 && --call_depth == 0) // We start inside cuInit, whose entry we do not see.
+    tracer.process.regions.close({thread_id(), kApiScope});
 }
 
 void on_callback(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {
@@ -138,13 +115,12 @@ void on_callback(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id
   }
   tracer.counting.on_callback(domain, id, data);
   if (call && call->callbackSite == CUPTI_API_EXIT) {
-    on_return(tracer, role_at(tracer, domain, id));
+    on_return(tracer);
     if (tracer.obeys_profiler_calls && starts_profiler(domain, id))
       tracer.process.windows.profiler_started();
   }
 }
 
-// The calls that `detach_if_due` goes by stay on.
 void enable_calls(Tracer &tracer, bool enabled) {
   for (auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API})
     for (uint32_t id = 1; id < kMostCallbacks; ++id) {
@@ -152,13 +128,12 @@ void enable_calls(Tracer &tracer, bool enabled) {
       Role role = CUPTI(cuptiGetCallbackName)(domain, id, &name) == CUPTI_SUCCESS ? role_of(name) : Role::unrecorded;
       role_at(tracer, domain, id) = role;
       if (role != Role::unrecorded)
-        CUPTI(cuptiEnableCallback)(enabled || (role >= Role::wait && tracer.detaches), tracer.subscriber, domain, id);
+        CUPTI(cuptiEnableCallback)(enabled, tracer.subscriber, domain, id);
     }
 }
 
 void start_cupti(Tracer &tracer) {
   CUPTI_CHECKED(cuptiSubscribe, &tracer.subscriber, on_callback, &tracer);
-  tracer.captures = 0;
   enable_calls(tracer, true);
   tracer.counting.enable_callbacks(tracer.subscriber);
   activity::start(tracer.process.spool, tracer.counting.counts_kernels(), tracer.process.windows.schedule);

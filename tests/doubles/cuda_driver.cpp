@@ -56,7 +56,6 @@ struct State {
   int kinds = 0; // Of the session's configs: 1 for plain ones, 2 for those that patch.
   int hardware = -1;
   uint32_t graph_launch = 0;
-  bool is_attached = false;
   uint64_t clock = 1, blocks = 0;
   std::atomic<uint32_t> correlation{0};
   std::atomic<bool> replaying{false}, starting{false};
@@ -83,19 +82,12 @@ void log_call(const char *name) {
     dprintf(file, "%s\n", name);
 }
 
-const char *name_of(CUpti_CallbackId id) {
-  static const std::map<CUpti_CallbackId, const char *> names = {
-      {CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch, "cuGraphLaunch"},
-      {CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize, "cuCtxSynchronize"},
-      {CUPTI_DRIVER_TRACE_CBID_cuStreamBeginCapture_v2, "cuStreamBeginCapture_v2"},
-      {CUPTI_DRIVER_TRACE_CBID_cuStreamEndCapture, "cuStreamEndCapture"}};
-  return names.count(id) ? names.at(id) : "cuCall";
-}
+const char *name_of(CUpti_CallbackId id) { return id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ? "cuGraphLaunch" : "cuCall"; }
 
 template <class Parameters, class Work> int call(CUpti_CallbackId id, Parameters parameters, Work work) {
   CUresult result = CUDA_SUCCESS;
   uint64_t scratch = 0;
-  CUpti_CallbackData data{CUPTI_API_ENTER, id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch ? "cuGraphLaunch" : "cuCall", &parameters, &result, nullptr, kContext, 1, &scratch,
+  CUpti_CallbackData data{CUPTI_API_ENTER, name_of(id), &parameters, &result, nullptr, kContext, 1, &scratch,
                           correlation = ++state.correlation};
   if (id == CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch)
     data.correlationId = correlation = state.graph_launch = getenv("DOUBLE_WRONG_GRAPH_IDS") && state.was_tracing ? state.graph_launch : correlation;
@@ -230,8 +222,6 @@ int profiler(bool start) {
 
 // Whether a launch would cost anything.
 int is_traced() { return state.tracing || state.enabled[CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel]; }
-
-int is_attached() { return state.is_attached; }
 
 // Makes and launches a chain of `count` kernels, with `first` blocks and then one more in each.
 int launch_graph(const char *name, unsigned first, unsigned count, int times) {
@@ -380,9 +370,8 @@ SUCCEEDS(cuptiGetResultString, (CUptiResult result, const char **name),
                                                                : "CUPTI_ERROR_UNKNOWN")
 SUCCEEDS(cuptiGetVersion, (uint32_t *version), *version = getenv("DOUBLE_OLD_CUPTI") ? 130000 : 130001)
 SUCCEEDS(cuptiSubscribe, (CUpti_SubscriberHandle *, CUpti_CallbackFunc callback, void *subscriber),
-         state.callback = callback, state.subscriber = subscriber, state.is_attached = true)
-SUCCEEDS(cuptiUnsubscribe, (CUpti_SubscriberHandle), for (auto &each : state.enabled) each = false)
-SUCCEEDS(cuptiFinalize, (), state.wrecked |= state.capturing, state.is_attached = false)
+         state.callback = callback, state.subscriber = subscriber)
+SUCCEEDS(cuptiFinalize, (), state.wrecked = true) // On an H200, a program with graphs failed after it.
 SUCCEEDS(cuptiEnableDomain, (uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain),
          state.sees_waits = state.sees_resources = true; for (auto &each : state.enabled) each = true)
 SUCCEEDS(cuptiGetCallbackName, (CUpti_CallbackDomain domain, uint32_t id, const char **name),

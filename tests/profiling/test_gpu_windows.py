@@ -98,15 +98,15 @@ def test_a_later_window_keeps_its_graphs_where_cupti_gives_them_wrong_ids(nvtx, 
     assert [calls[each] for each in column("correlation")] == ["cuCall", *["cuGraphLaunch"] * 4] * 3
 
 
-def test_cupti_is_shut_down_after_the_last_window_at_a_wait_outside_any_capture(nvtx):
+def test_cupti_is_never_shut_down_under_a_program_that_goes_on(nvtx, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOUBLE_CALLS", str(tmp_path / "calls"))
     script = nvtx + (
         "for step in range(2): push(b'step'); launch('a'); pop()\n"
-        f"{UNTIL_OFF}driver.capture(1); time.sleep(0.6); driver.synchronize()\n"
-        "assert driver.is_attached() and driver.capture(0) == 0\n"
-        "while driver.is_attached(): driver.synchronize(); time.sleep(0.02)"
+        f"{UNTIL_OFF}for _ in range(8): time.sleep(0.1); driver.synchronize(); graph('later', 1, 2)"
     )
     trace(script, "--steps", "1")
     assert column("kernel") == ["a"]
+    assert {"cuptiSubscribe", "cuptiFinalize"} & set((tmp_path / "calls").read_text().split()) == {"cuptiSubscribe"}
 
 
 def test_a_window_by_time_holds_every_launch_between_its_first_and_its_last():
