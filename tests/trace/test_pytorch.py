@@ -126,6 +126,19 @@ def test_one_training_step_has_operators_modules_and_lines(tmp_path):
 
 
 @needs_torch
+def test_a_long_wait_does_not_use_up_the_time_for_recording_a_step(tmp_path):
+    code = """
+        import time
+        for module in [each for name, each in sys.modules.items() if name.endswith((".recorder", ".frames"))]:
+            vars(module).update(_MOST_NS=15 * 10**8, _LONGEST_PAUSE_NS=10**7, _CHECK_EVERY=1)
+        train(Net(), after=lambda step: time.sleep(2 * (step == 0)))
+    """
+    traced = Traced(tmp_path, code)
+    assert "too long" not in traced.notes
+    assert len(traced.named("aten::addmm")) == 4
+
+
+@needs_torch
 def test_the_flag_turns_it_off(tmp_path):
     assert not Traced(tmp_path, "train(Net())", "--no-operators").events
 

@@ -403,3 +403,10 @@ def test_a_backward_pass_without_an_optimizer_belongs_to_its_models_step(tmp_pat
         program.marked("nn.Module: Mlp_0", ahead, "python_function")
         program.marked("autograd::engine::evaluate_function: CompiledFunctionBackward", back, "cpu_op")
     assert sizes(program.steps(tmp_path)) == [len(ahead + back)] * 8
+
+
+def test_a_call_whose_recording_was_cut_does_not_make_a_layer_the_step(tmp_path):
+    program, model = Program(), ["embedding", *[f"part {letter}" for letter in "abcdefghijklmnopqrst"] * 2, "head"]
+    program.marked("nn.Module: Decoder_0", model, "python_function")
+    program.marked("nn.Module: Decoder_0", model[:2], "python_function").run(model[2:]).run(model * 10)
+    assert sizes(program.steps(tmp_path)) == [len(model)] * 12

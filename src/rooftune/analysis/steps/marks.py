@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rooftune.analysis.steps.model import Source
+from rooftune.analysis.steps.period import SPREAD
 from rooftune.analysis.timeline.intervals import outermost
 from rooftune.analysis.timeline.model import Kind, Mask, Timeline, Times
 from rooftune.analysis.timeline.work import Work
@@ -90,8 +91,9 @@ def main_model(timeline: Timeline, work: Work) -> ModelCalls | None:
     is_mark = np.array([name == _MODEL_CALL + timeline.names[main] for name in timeline.names], bool)
     marked = _spans(work, Kind.range, is_mark)[0]  # rooftune records modules in a few steps, and this mark in all.
     first = np.unique(np.searchsorted(work.launched, marked if len(marked) else start[is_main]))
-    backward = _backward_launches(timeline, work, start[is_main])
-    return ModelCalls(first[first < len(work)], float(np.median(launches[is_main] + backward)))
+    counts = launches[is_main] + _backward_launches(timeline, work, start[is_main])
+    is_cut = len(counts) > 1 and counts[-1] * SPREAD < counts[:-1].min()  # The recording of modules ended inside it.
+    return ModelCalls(first[first < len(work)], float(np.median(counts[:-1] if is_cut else counts)))
 
 
 def _backward_launches(timeline: Timeline, work: Work, calls: Times) -> Times:

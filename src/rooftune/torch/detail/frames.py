@@ -23,6 +23,7 @@ from .names import ModuleNames, is_model, unwrapped
 
 _BUSY_NS = 2000
 """Under the profiler no operator takes less. Shorter lines are dropped, and longer pauses count as work."""
+_LONGEST_PAUSE_NS = 10**9
 _CHECK_EVERY = 1024
 TORCH_FOLDER = torch.__file__.removesuffix("__init__.py")
 _STANDARD_LIBRARY = os.__file__.removesuffix("os.py")
@@ -83,6 +84,8 @@ class Frames:
         self.events = 0
         self.busy = 0
         """How often the time between two events was long enough for an operator."""
+        self.active_ns = 0
+        """Their time. A wait for data, a checkpoint or a notebook's next cell counts as a short one."""
         self._listener, self._names = listener, names
         self._last_ns = 0
         self._roles: dict[int, _Role] = {}
@@ -205,7 +208,9 @@ class Frames:
 
     def _count(self) -> int:
         now = monotonic_ns()
-        self.busy += now - self._last_ns > _BUSY_NS
+        if (gap_ns := now - self._last_ns) > _BUSY_NS:
+            self.busy += 1
+            self.active_ns += min(gap_ns, _LONGEST_PAUSE_NS)
         self._last_ns = now
         self.events += 1
         if not self.events % _CHECK_EVERY and self._outermost:

@@ -208,8 +208,8 @@ class Recorder:
     def _share_of_limits(self) -> float:
         if not (window := self._window):
             return 0
-        age_ns = time.monotonic_ns() - window.start_ns
-        return max(window.frames.busy / _MOST_BUSY, window.frames.events / _MOST_EVENTS, age_ns / _MOST_NS)
+        frames = window.frames
+        return max(frames.busy / _MOST_BUSY, frames.events / _MOST_EVENTS, frames.active_ns / _MOST_NS)
 
     def _may_open(self) -> bool:
         if (
