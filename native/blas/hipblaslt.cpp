@@ -138,6 +138,7 @@ public:
     product.bias_type = product.bias_type == kInvalidType ? kTypeOfD : product.bias_type;
     auto description = description_of(given_, product, *a_, *b_, c_, *d_);
     description->object(!is_plain_, "it sets an attribute that the kernels lack");
+    description->object(!given_.c, "a null pointer");
     description->object(c_ && !c_->ld, "a leading dimension is too small");
     // Without a stated type, a bias has that of D in some versions, and that of the sums in others.
     const bool is_vague = product.bias_type == kTypeOfD && d_->type != product.scale_type;

@@ -86,7 +86,7 @@ std::optional<Description> description_of(const MatmulArguments &given, const Pr
   if (!description.objection)
     gemm.alpha = given.alpha, gemm.beta = given.beta;
 
-  description.object(!given.handle || !given.c || !c, "a null pointer");
+  description.object(!given.handle || !c, "a null pointer"); // C may be null where beta is 0, as XLA has it.
   if (c) {
     gemm.c = {given.c, c->ld, c->stride};
     check_layouts(given, product, a, b, *c, d, description);

@@ -10,7 +10,7 @@ import json
 import random
 import sys
 from collections import Counter
-from ctypes import c_int32, c_int64
+from ctypes import c_int8, c_int32, c_int64
 from dataclasses import replace
 from pathlib import Path
 
@@ -114,6 +114,9 @@ def harmless_changes(call, vendor):
         yield "the default algorithm with Tensor Cores", {"algorithm": 99}
     if vendor is Nvidia and call.form in ("ex", "typed"):
         yield "reductions in full precision", {"math_mode": call.math_mode | 16}
+    if vendor is Nvidia and call.form == "lt" and not call.beta:
+        unused = dict.fromkeys(range(17, 22), c_int64(0)) | {25: c_int8(0)}  # The scales, and fast sums of FP8.
+        yield "as XLA calls it", {"c": replace(call.c, address=0), "attributes": unused}
     if vendor is Nvidia and call.form == "lt" and is_real:
         yield "a row-major A", {"a": transposed(call.a), "op_a": int(not call.op_a)}
         if call.epilogue == 1:
@@ -181,6 +184,7 @@ def changes_of_descriptors(call, vendor, is_real):
         yield "some of the SMs", {"attributes": {15: c_int32(4)}}
     if is_real:
         return
+    yield "C is null", {"c": replace(call.c, address=0), "beta": 1 if vendor is Nvidia else call.beta}
     yield "a null bias", {"epilogue": call.epilogue & 2 | 4, "bias": 0}
     yield "a bias of another type", {"epilogue": call.epilogue & 2 | 4, "bias": call.b.address, "bias_type": "c128"}
     if vendor is Nvidia:

@@ -82,5 +82,5 @@ def test_an_unchanged_program_goes_from_trace_to_tuned_kernels(folder, name, tmp
     before, after = subprocess.check_output(command, text=True), served(folder, tmp_path / "library", *command)
     print(f"{name}: {float(before) * 1e6:.0f} us, and {float(after.out) * 1e6:.0f} us with the library")
     (gemm,) = after.reports[0]["gemms"]
-    assert (gemm["served"], gemm["passed"]) == (151, 0)
+    assert (gemm["served"], gemm["passed"]) == (151, 0), gemm["note"]
     assert gemm["rooftune_us"] < gemm["vendor_us"]

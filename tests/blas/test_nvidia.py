@@ -123,7 +123,7 @@ vendor, start, pick = Nvidia(), differential.Memory("nvidia").start, random.Rand
 scalars = (ctypes.c_float * 2)(1, 0)
 while (call := differential.tuned_call(libraries.ALIGNED, Nvidia, start, pick)).form != "lt" or call.bias:
     pass
-call.scalars = ctypes.addressof(scalars), ctypes.addressof(scalars) + 4
+call.beta, call.scalars = 0, (ctypes.addressof(scalars), ctypes.addressof(scalars) + 4)
 same = [change for _, change in differential.harmless_changes(call, Nvidia)] + [{"epilogue": 4, "bias": start}]
 assert {vendor.make(replace(call, **change), directly=False) for change in same} == {0}
 
@@ -144,7 +144,7 @@ def test_the_descriptors_of_the_real_cublaslt(folder, library):
     subprocess.run(command, input=source, text=True, check=True)
     script = f"import ctypes; ctypes.CDLL('{real}')\n{REAL_DESCRIPTORS}"
     ((served_calls, passed),) = served(folder, library, sys.executable, "-c", script, folder / "in_front.so").counts
-    assert served_calls == 6
+    assert served_calls == 7
     assert passed > 20
 
 

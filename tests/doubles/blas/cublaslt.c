@@ -10,7 +10,7 @@ typedef struct {
 } Descriptor;
 static const char LAYOUT[64] = {4, 4, 8, 8, 8, 4, 8, 8, 4};
 static const char PRODUCT[64] = {4, 4, 4,        4,        4,        4,        4,
-                                 4, 8, [10] = 8, [15] = 4, [17] = 8, [26] = 4, [NEWER_ATTRIBUTE] = 4};
+                                 4, 8, [10] = 8, [15] = 4, [17] = 8, 8, 8, 8, 8, [25] = 1, 4, [NEWER_ATTRIBUTE] = 4};
 
 static int create(Descriptor **made, Descriptor content) { return *(*made = malloc(sizeof content)) = content, 0; }
 static size_t size_of(Descriptor *descriptor, unsigned which) { return which < 64 ? descriptor->sizes[which] : 0; }
@@ -18,7 +18,7 @@ static size_t size_of(Descriptor *descriptor, unsigned which) { return which < 6
 static int set(Descriptor *descriptor, int which, const void *value, size_t size) {
   if (!size || size != size_of(descriptor, which))
     return INVALID;
-  return descriptor->values[which] = size == 4 ? *(int32_t *)value : *(int64_t *)value, 0;
+  return descriptor->values[which] = size == 1 ? *(int8_t *)value : size == 4 ? *(int32_t *)value : *(int64_t *)value, 0;
 }
 
 static int get(Descriptor *descriptor, int which, void *value, size_t size, size_t *written) {
@@ -70,6 +70,8 @@ int cublasLtMatmul(void *handle, Descriptor *product, void *alpha, void *at_a, D
       (algorithm && *algorithm > (int64_t)workspace_bytes))
     return INVALID;
   const int64_t *v = product->values;
+  if (!at_c && is_known(v[1]) && load(beta, v[1], 0) == 0)
+    at_c = beta; /* Any address but null, since it is not read. */
   const Matrix a = matrix(at_a, layout_a), b = matrix(at_b, layout_b), c = matrix(at_c, layout_c),
                d = matrix(at_d, layout_d);
   const bool knows_epilogue = v[7] == 1 || (v[7] && !(v[7] & ~(RELU | BIAS)) && !d.order);
