@@ -139,6 +139,19 @@ def test_a_long_wait_does_not_use_up_the_time_for_recording_a_step(tmp_path):
 
 
 @needs_torch
+def test_late_steps_keep_their_marks_and_a_new_kind_of_work_among_them_gets_detail(tmp_path):
+    code = """
+        net = Net()
+        evaluate = torch.no_grad()(lambda step: step in (7, 8) and net(torch.randn(3, 8)))
+        train(net, 12, evaluate)
+    """
+    traced = Traced(tmp_path, code)
+    counts = [len(traced.named(name)) for name in ("forward#Net", "Optimizer.step#SGD", "Optimizer.zero_grad#")]
+    assert counts == [14, 12, 12]
+    assert any("[3, 8]" in (event["args"] or "") or "[3,8]" in (event["args"] or "") for event in traced.events)
+
+
+@needs_torch
 def test_the_flag_turns_it_off(tmp_path):
     assert not Traced(tmp_path, "train(Net())", "--no-operators").events
 

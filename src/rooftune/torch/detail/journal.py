@@ -33,21 +33,19 @@ class Journal:
         self._folder.mkdir(exist_ok=True)
         return self._folder / name
 
-    def span(self, kind: int, name: str, start_ns: int) -> None:
-        """Ends now, on this thread. It goes into a mapped file, which takes no system call and outlives a kill."""
-        self._add(kind, name, start_ns, time.monotonic_ns())
-
     def mark(self, name: str, kind: int = RANGE) -> None:
-        now = time.monotonic_ns()
-        self._add(kind, name, now, now)
+        self.span(kind, name, 0)
 
-    def _add(self, kind: int, name: str, start_ns: int, end_ns: int) -> None:
-        thread = threading.get_native_id()
+    def span(self, kind: int, name: str, start_ns: int) -> None:
+        """Ends now, on this thread. It goes into a mapped file, which takes no write and outlives a kill."""
+        end_ns, thread = time.monotonic_ns(), threading.get_native_id()
         with self._lock:
             offset = self._written % _CHUNK_BYTES
             if not offset or not self._chunk:
                 self._chunk = self._next_chunk()
-            _SPAN.pack_into(self._chunk, offset, start_ns, end_ns, thread, kind, name.encode(errors="replace"))
+            _SPAN.pack_into(
+                self._chunk, offset, start_ns or end_ns, end_ns, thread, kind, name.encode("utf-8", "replace")
+            )
             self._written += _SPAN.size
 
     def _next_chunk(self) -> mmap.mmap:

@@ -145,8 +145,28 @@ class Probes:
     def _module_called(self, module: Any, frame: FrameType) -> None:
         if frame.f_code is not _CALL or is_compiling():
             return
-        if unwrapped(module) is module and self._mark_if_model(module, frame) and self._recorder.is_wanted():
-            self._recorder.work_began(_work(module, frame, is_compiled=False))
+        self._called(module, frame, is_compiled=False)
+
+    def _called(self, subject: Any, frame: FrameType, *, is_compiled: bool) -> None:
+        recorder, has_gradients = self._recorder, torch.is_grad_enabled()
+        trains = has_gradients and getattr(subject, "training", True) is not False
+        is_known = is_compiled or id(subject) in self._models
+        size = 0 if trains or not is_known else _input_size(frame.f_locals)
+        if recorder.repeats(key := (id(subject), has_gradients, trains, size, is_compiled)):
+            return
+        is_module = isinstance(subject, Module)
+        is_outermost = (
+            is_module and (is_compiled or unwrapped(subject) is subject) and self._mark_if_model(subject, frame)
+        )
+        if not is_module:
+            recorder.count_call(id(subject))
+        if (is_outermost or is_compiled) and recorder.is_wanted():
+            kind = getattr(subject, "__code__", None) or type(subject)
+            size = size if trains or is_known else _input_size(frame.f_locals)
+            work = Work((id(kind), has_gradients, trains), id(subject), size, trains, trains or is_compiled)
+            recorder.work_began(work)
+            if is_outermost and is_known:
+                recorder.settle(key, _mark_of(subject), work)
 
     def _mark_if_model(self, module: Any, frame: FrameType) -> bool:
         """The start of each call of an outermost model tells the analysis where steps may begin."""
@@ -159,7 +179,7 @@ class Probes:
                 vars(module).setdefault("_compiled_call_impl", None)
         if is_outermost := id(module) in self._models:
             self._recorder.count_call(id(module))
-            self._recorder.mark(f"forward#{type(module).__name__}")
+            self._recorder.mark(_mark_of(module))
         return is_outermost
 
     def _watch_compiled_calls(self, eval_frame: Any) -> None:
@@ -179,12 +199,7 @@ class Probes:
 
     def _compiled_called(self, frame: FrameType) -> None:
         if frame.f_code.co_name == "compile_wrapper" and not is_compiling():
-            if isinstance(subject := called(frame), Module):
-                self._mark_if_model(subject, frame)
-            else:
-                self._recorder.count_call(id(subject))
-            if self._recorder.is_wanted():
-                self._recorder.work_began(_work(subject, frame, is_compiled=True))
+            self._called(called(frame), frame, is_compiled=True)
 
     def _watch_dynamo(self, output_graph: Any) -> None:
         original, report = output_graph.OutputGraph.__init__, self._safely(self._recorder.compilation_began)
@@ -205,11 +220,11 @@ class Probes:
         self._wrap(output_code.CompiledFxGraph, "__call__", before=self._recorder.graph_called, flag="is_needed")
 
     def _watch_optimizers(self) -> None:
-        began, ended, recorder = self._safely(self._step_began), self._safely(self._step_ended), self._recorder
+        ended, recorder, starts_ns = self._safely(self._step_ended), self._recorder, self._step_starts_ns
 
         def before(optimizer: object, args: object, kwargs: object) -> None:
             if not is_dynamo_compiling() and recorder.is_needed.value and not is_compiling():
-                began(optimizer)
+                starts_ns[id(optimizer)] = monotonic_ns()
 
         def after(optimizer: object, args: object, kwargs: object) -> None:
             if is_dynamo_compiling():
@@ -223,16 +238,17 @@ class Probes:
         register_optimizer_step_pre_hook(before)
         register_optimizer_step_post_hook(after)
 
-    def _step_began(self, optimizer: object) -> None:
-        self._step_starts_ns[id(optimizer)] = monotonic_ns()
-
     def _step_ended(self, optimizer: object) -> None:
-        kind = type(optimizer)
-        if start_ns := self._step_starts_ns.pop(id(optimizer), None):
-            self._recorder.span(journal.RANGE, f"Optimizer.step#{kind.__name__}.step", start_ns)
-        self._recorder.count_update(id(optimizer))
-        if self._recorder.is_wanted():
-            self._recorder.work_began(Work(id(kind), id(optimizer), trains=True), at_step_end=True)
+        recorder, kind, start_ns = self._recorder, type(optimizer), self._step_starts_ns.pop(id(optimizer), 0)
+        if start_ns and recorder.repeats(kind, start_ns):
+            return
+        name = f"Optimizer.step#{kind.__name__}.step"
+        if start_ns:
+            recorder.span(journal.RANGE, name, start_ns)
+        recorder.count_update(id(optimizer))
+        if recorder.is_wanted():
+            recorder.work_began(work := Work(id(kind), id(optimizer), trains=True), at_step_end=True)
+            recorder.settle(kind, name, work)
 
     def _watch_loaders(self) -> None:
         def fetched(start_ns: int, loader: object) -> None:
@@ -255,7 +271,7 @@ class Probes:
         entered: dict[int, tuple[int, bool]] = {}  # Each open range's start, and whether it holds a window open.
 
         def began(scope: Any, start_ns: int) -> None:
-            if tracer.range_began(scope.name):
+            if tracer.watches_ranges and tracer.range_began(scope.name):
                 entered[id(scope)] = monotonic_ns(), True  # Inside the window that it may have opened.
             elif not scope.name.startswith(_PROBED_ELSEWHERE):
                 entered[id(scope)] = start_ns, False
@@ -317,12 +333,8 @@ class Probes:
         self._wrap(profiler, "_disable_profiler", after=lambda *_: recorder.profiler_released())
 
 
-def _work(subject: Any, frame: FrameType, *, is_compiled: bool) -> Work:
-    has_gradients = torch.is_grad_enabled()
-    trains = has_gradients and getattr(subject, "training", True) is not False
-    kind = getattr(subject, "__code__", None) or type(subject)
-    size = 0 if trains else _input_size(frame.f_locals)
-    return Work((id(kind), has_gradients, trains), id(subject), size, trains, starts_cold=trains or is_compiled)
+def _mark_of(model: object) -> str:
+    return f"forward#{type(model).__name__}"
 
 
 def _input_size(variables: Any) -> int:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ _MOST_EVENTS = 4_000_000
 _MOST_NS = 120 * 10**9
 _MOST_BUSY_IN_ALL = 4 * _MOST_BUSY
 _MOST_CAPTURES = 16
+_MOST_SETTLED = 256
 
 
 @dataclass
@@ -58,6 +59,22 @@ class Recorder:
         self._is_capturing = self._is_profiler_taken = False
         self._is_barred = self._marks_only = "ROOFTUNE_MARKS_ONLY" in os.environ
         self._noted: set[str] = set()
+        self._settled: dict[Hashable, str] = {}
+        """The work that needs nothing but a span of this name, until a window opens or the schedule changes."""
+
+    def repeats(self, key: Hashable, start_ns: int = 0) -> bool:
+        """Records settled work. It runs in every step with cold caches, where each call of a function costs 1 us."""
+        name = self._settled.get(key)
+        if name is None or self.tracer.state() != self._recording:
+            return False
+        self.journal.span(journal.RANGE, name, start_ns)
+        return True
+
+    def settle(self, key: Hashable, name: str, work: Work) -> None:
+        is_done = self._is_barred or self._schedule.is_done_with(work)
+        is_quiet = self._recording > BETWEEN and not (self._window or self.tracer.counts_steps)
+        if is_done and is_quiet and len(self._settled) < _MOST_SETTLED:
+            self._settled[key] = name
 
     def span(self, kind: int, name: str, start_ns: int) -> None:
         if self._follow_trace() != OUTSIDE:
@@ -73,6 +90,7 @@ class Recorder:
 
     def module_is_new(self, identity: int) -> None:
         self._schedule.forget(identity)
+        self._settled.clear()
 
     def count_call(self, identity: int) -> None:
         if self.tracer.counts_steps and not self._is_capturing:
@@ -111,6 +129,7 @@ class Recorder:
                 self._recording, self.journal = state, journal.Journal(self.journal.parent)
                 self._schedule, self._noted = Schedule(is_late=self._has_worked), set()
                 self._windows = self._captures = self._busy = 0
+                self._settled.clear()
         return state
 
     def work_began(self, work: Work, *, at_step_end: bool = False) -> None:
@@ -172,6 +191,7 @@ class Recorder:
     def compilation_began(self) -> None:
         self.interrupt()
         self._schedule.compiled()
+        self._settled.clear()
 
     def interrupt(self) -> None:
         """Ends the window early, for what must not run inside one."""
@@ -227,6 +247,7 @@ class Recorder:
     def _open(self, *, is_for_capture: bool = False) -> bool:
         if not self._may_open() or not self._opening.acquire(blocking=False):
             return False
+        self._settled.clear()
         self.is_needed = ALWAYS  # Until the probes have seen this window close.
         start_ns = time.monotonic_ns()
         self.journal.span(journal.DETAIL_BEGUN, "", start_ns)

@@ -43,12 +43,15 @@ class Schedule:
 
     def wants(self, work: Work) -> bool:
         """Whether a window should open at this work."""
-        if self._windows >= MOST_WINDOWS or self._interruptions >= MOST_INTERRUPTIONS or self._is_covered(work):
+        if self.is_done_with(work):
             return False
         is_warm = work.identity in self._called or not work.starts_cold or self._is_late
         if not is_warm and len(self._called) < 4096:
             self._called.add(work.identity)
         return is_warm
+
+    def is_done_with(self, work: Work) -> bool:
+        return self._windows >= MOST_WINDOWS or self._interruptions >= MOST_INTERRUPTIONS or self._is_covered(work)
 
     def forget(self, identity: int) -> None:
         """Another object now has this id, and has not been called."""
