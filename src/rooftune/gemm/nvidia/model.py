@@ -32,7 +32,7 @@ class Costs:
     unaligned_clocks: float = 0.245  # added for each unaligned output of a staged epilogue
     c_clocks: float = 0.42  # for each element of C
     paired_c_clocks: float = 0.18  # the same, where a lane's elements are adjacent in memory
-    fetched_c_clocks: float = 0.02  # the same, where they are loaded during the last steps
+    fetched_c_clocks: float = 0.11  # the same, where they are loaded during the last steps
     cluster_sum_us: float = 0.057
     cluster_sum_clocks: float = 0.402  # for each partial sum
     extra_kernel_us: float = 0.845

@@ -23,7 +23,6 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
     if constexpr (X_BLOCK) multiplier.scaler.start(arguments.scales_x, arguments.scales_y, result, own, work, gap_k);
     int step = 0;
     if constexpr (STAGED_EPILOGUE) {
-      if (StagedEpilogue::fetches_c(result)) StagedEpilogue::prefetch_c(result, own);
       // Stores compete with loads for the path to L2, so the chunks are spread out, and the consumers alternate.
       const int gap = max(1, min((work.steps - MOST_LEAD) / StagedEpilogue::CHUNKS, 8));
 #pragma unroll 1

@@ -30,17 +30,6 @@ class StagedEpilogue {
     return SWAP && GROUPING == Grouping::none && result.beta != 0 && result.ldc && !result.partials && is_aligned;
   }
 
-  // All blocks fetch at about the same time, which DRAM could not keep up with. So C goes to L2 as its tile begins.
-  static INLINE void prefetch_c(const Result& result, Place own) {
-    const int x = own.x + lane_index() / 2, room = min(result.extent_y - own.y, TILE_Y);
-    const Output* line = result.c + own.batch * result.stride_c + x * result.ldc + own.y;
-#pragma unroll
-    for (int i = 0; i < ceil_div(TILE_Y, 64); ++i) {
-      const int y = 64 * i + lane_index() % 2 * 32;
-      if (x < result.extent_x && y < room) asm volatile("prefetch.global.L2 [%0];" ::"l"(line + y));
-    }
-  }
-
   // Once the previous tile has left, its registers take the warp's part of C, which so arrives during the last steps.
   // The four lanes of a row each load that row of one patch.
   INLINE void fetch_c(const Result& result, Place own) {
