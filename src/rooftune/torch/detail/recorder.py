@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,10 +59,10 @@ class Recorder:
         self._is_capturing = self._is_profiler_taken = False
         self._is_barred = self._marks_only = "ROOFTUNE_MARKS_ONLY" in os.environ
         self._noted: set[str] = set()
-        self._settled: dict[Hashable, str] = {}
+        self._settled: dict[object, str] = {}
         """The work that needs nothing but a span of this name, until a window opens or the schedule changes."""
 
-    def repeats(self, key: Hashable, start_ns: int = 0) -> bool:
+    def repeats(self, key: object, start_ns: int = 0) -> bool:
         """Records settled work. It runs in every step with cold caches, where each call of a function costs 1 us."""
         name = self._settled.get(key)
         if name is None or self.tracer.state() != self._recording:
@@ -70,7 +70,7 @@ class Recorder:
         self.journal.span(journal.RANGE, name, start_ns)
         return True
 
-    def settle(self, key: Hashable, name: str, work: Work) -> None:
+    def settle(self, key: object, name: str, work: Work) -> None:
         is_done = self._is_barred or self._schedule.is_done_with(work)
         is_quiet = self._recording > BETWEEN and not (self._window or self.tracer.counts_steps)
         if is_done and is_quiet and len(self._settled) < _MOST_SETTLED:
