@@ -52,6 +52,11 @@ def test_planted_faults_are_ranked_placed_and_forecast(folder, case):
             assert each["then_saves_ns"] == pytest.approx(later, rel=0.2, abs=0.03 * times[""])
 
 
+def test_a_fused_attention_also_saves_the_copies_of_its_queries_and_keys(folder):
+    advice = cli("timeline", folder / "decoder-1024-attention", "--format", "json").json()["advice"]
+    assert advice[0]["saves_ns"] == pytest.approx(1e6 * (39.95 - 17.94), rel=0.015)  # They are 3% of it.
+
+
 def test_a_clean_model_gets_no_advice_worth_a_twentieth(folder):
     summary = cli("timeline", folder / "decoder-1024-clean", "--format", "json").json()
     assert max((each["saves_ns"] for each in summary["advice"]), default=0) < 0.05 * summary["steps"]["steady_ns"]

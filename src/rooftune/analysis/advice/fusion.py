@@ -67,7 +67,9 @@ def _chains(scene: Scene) -> Iterator[_Chain]:
     for stream, first, last in _runs(scene, is_fusible | is_update, 2 * module + is_backward):
         run = stream[first:last]
         if is_softmax[run].any() and len(gemms := _attention_gemms(scene, stream, first, last, is_gemm, is_backward)):
-            yield _Chain(run, "fused-attention", gemms)
+            # matmul copies the queries and keys to merge their batch indices, and a fused kernel reads them in place.
+            before = stream[max(first - 3, 0) : max(first - 1, 0)] if not is_backward[run[0]] else run[:0]
+            yield _Chain(np.append(run, before[~counts[before]]), "fused-attention", gemms)
         elif len(run) >= _LEAST_KERNELS:
             for piece in np.split(run, np.flatnonzero(is_softmax[run])):
                 chain = piece[~is_softmax[piece]]
