@@ -14,6 +14,7 @@ from rooftune.gemm.inputs.fusion_cases import Case
 from rooftune.gemm.problem.definition import Problem
 from rooftune.gemm.runtime.library import Library
 from rooftune.gemm.runtime.verdicts import Verdict
+from rooftune.torch.compiler.fused_op import serve_natively
 from rooftune.torch.compiler.rewrite import Rewriter
 from rooftune.torch.compiler.served import BY_NAME, Fusions
 from rooftune.torch.referee import timing
@@ -65,6 +66,7 @@ class Referee:
         inputs = inputs_of(case, self._device, is_filled=True)
         sides = [partial(each, *inputs) for each in compiled]
         with closing(Router(self._library._index, lambda: self._library)), torch.no_grad():
+            serve_natively()  # The host's time counts, so it must be that of the program.
             fault = _disagreement(*(side() for side in sides))
             if reason := BY_NAME[name].refusal or fault:
                 return Rejection(reason.rstrip("."))
