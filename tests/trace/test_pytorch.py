@@ -152,6 +152,28 @@ def test_late_steps_keep_their_marks_and_a_new_kind_of_work_among_them_gets_deta
 
 
 @needs_torch
+def test_a_model_at_the_address_of_a_deleted_one_gets_its_own_marks_and_detail(tmp_path):
+    code = """
+        import gc
+        class First(nn.Linear): pass
+        class Second(nn.Linear): pass
+        model, x = First(8, 8), torch.ones(4, 8)
+        for _ in range(8): model(x)
+        address, others = id(model), []
+        del model
+        gc.collect()
+        while id(model := Second.__new__(Second)) != address and len(others) < 10**6: others.append(model)
+        model.__init__(8, 8)
+        for _ in range(6): model(x)
+        print(id(model) == address)
+    """
+    traced = Traced(tmp_path, code)
+    assert traced.result.stdout == "True\n"
+    assert [len(traced.named(f"forward#{name}")) for name in ("First", "Second")] == [8, 6]
+    assert {traced.around(each, "module") for each in traced.named("aten::addmm")} == {"First", "Second"}
+
+
+@needs_torch
 def test_the_flag_turns_it_off(tmp_path):
     assert not Traced(tmp_path, "train(Net())", "--no-operators").events
 

@@ -150,9 +150,10 @@ class Probes:
     def _called(self, subject: Any, frame: FrameType, *, is_compiled: bool) -> None:
         recorder, has_gradients = self._recorder, torch.is_grad_enabled()
         trains = has_gradients and getattr(subject, "training", True) is not False
-        is_known = is_compiled or id(subject) in self._models
+        is_known = id(subject) in self._models  # Anything else may have the id of a settled model that is gone.
         size = 0 if trains or not is_known else _input_size(frame.f_locals)
-        if recorder.repeats(key := (id(subject), has_gradients, trains, size, is_compiled)):
+        key = id(subject), has_gradients, trains, size, is_compiled
+        if is_known and recorder.repeats(key):
             return
         is_module = isinstance(subject, Module)
         is_outermost = (
