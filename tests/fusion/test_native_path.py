@@ -7,6 +7,7 @@ from gemm.test_torch import NO_STREAM
 from support import cli
 
 import rooftune
+from rooftune.gemm.native import packing
 from rooftune.gemm.problem.epilogue_text import parse
 from rooftune.gemm.runtime import arrays
 from rooftune.gemm.runtime.verdicts import Verdict
@@ -79,6 +80,18 @@ def test_only_the_first_call_of_each_kind_runs_python_and_all_give_the_librarys_
     serve(library)
     fused_op.FUSED_GEMM(name, a, b, b2, operands)
     assert counts(name) == (1, 0, 0)
+
+
+def test_calls_stay_in_python_where_the_native_runtime_does_not_load(library, monkeypatch, capfd):
+    def missing():
+        raise OSError("no such file")
+
+    serve(library)
+    monkeypatch.setattr(packing, "_native_enqueue", missing)
+    for _ in range(2):
+        fused_op.FUSED_GEMM("gated", *arguments("gated", 8, 72, 0))
+    assert counts("gated") == (2, 0, 0)
+    assert capfd.readouterr().err.count("launched from Python") == 1
 
 
 def test_a_call_that_no_kernel_reads_runs_unfused_each_time(library):

@@ -37,9 +37,13 @@ def _run(name: str, a: Any, b: Any, b2: Any, operands: list[Any]) -> list[Any]:
         route.passed += 1
         return evaluate(served.epilogue, a, matrices, operands)
     route.served += 1
-    if _native and _native.wants_rule():
+    if _native and served.is_packable and _native.wants_rule():
         route.served_natively = partial(_native.count, route.number)
-        _native.serve(route.number, *library._packed_fusion(served.epilogue, a, matrices, operands))
+        try:
+            _native.serve(route.number, *library._packed_fusion(served.epilogue, a, matrices, operands))
+        except (RooftuneError, OSError) as error:  # The call itself has succeeded.
+            served.is_packable = False
+            tell(f"A fused GEMM is launched from Python, which slows a host-bound program: {error}")
     return outputs
 
 

@@ -44,6 +44,8 @@ class Served:
     routes: dict[tuple[int, int, int] | None, Route] = field(default_factory=dict)
     """By m, n and k, where those were measured."""
     refusal: str = ""
+    is_packable: bool = True
+    """False once its launch could not be handed to native code."""
 
     @cached_property
     def _baselines(self) -> dict[tuple[int, int, int], Baseline]:
