@@ -32,9 +32,14 @@ def multiply(machine, columns):
     machine.events.append(span("cpu_op", "aten::mm", start + 1, machine.now - start - 1, **shapes))
 
 
-def recorded(folder, device=H100, graph=GRAPH):
+def recorded(folder, device=H100, graph=GRAPH, before=()):
     machine = Machine()
+    for columns in before:
+        multiply(machine, columns)
+    multiply(machine, COLUMNS + 8)
     for _ in range(30):  # Inductor tries the GEMM with padding.
+        machine.launch("void at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<int>>", 20)
+        machine.launch("void at::native::CatArrayBatchedCopy", 20)
         multiply(machine, COLUMNS + 8)
     machine.sync()
     machine.loop(
@@ -62,3 +67,8 @@ def test_nothing_is_forecast_where_tune_would_fuse_nothing(tmp_path, change):
 
 def test_the_gemms_that_the_compiler_only_timed_are_not_tuned(tmp_path):
     assert [gemm.shape.m for gemm in find_gemms(recorded(tmp_path).timeline)] == [COLUMNS]
+
+
+def test_the_gemms_of_a_prefill_before_the_compiled_steps_are_tuned(tmp_path):
+    gemms = find_gemms(recorded(tmp_path, before=[2048] * 4).timeline)
+    assert {gemm.shape.m: gemm.calls for gemm in gemms} == {COLUMNS: 3 * STEPS, 2048: 4}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from rooftune.analysis.attribution.owners import launch_moments
 from rooftune.analysis.attribution.scopes import Scopes
@@ -13,11 +14,13 @@ from rooftune.analysis.floors.calls import devices_of
 from rooftune.analysis.floors.formulas import cost_of
 from rooftune.analysis.floors.gpu import Gpu
 from rooftune.analysis.steps import find_steps
+from rooftune.analysis.steps.launches import Rows
 from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline
 from rooftune.analysis.timeline.work import Work, work_by_process
 from rooftune.gemm.problem.recorded import OPERATORS, Shape, recorded_shape
-from rooftune.hardware.kernel_names import BLAS_CALL, INDUCTORS, TF32
+from rooftune.hardware.kernel_names import BLAS_CALL, CACHE_FLUSH, INDUCTORS, TF32
 
+_LONGEST_TRIAL = 8  # In launches, from the flush of the cache to the GEMM. Its operands are padded in between.
 _LAUNCH_NS = 2000  # The shortest kernels take about this long in a trace.
 # A GEMM is reported when it reaches under a third of its roofline, and loses over 2% of the GPU's busy time.
 _SLOW_SHARE, _LEAST_LOSS = 1 / 3, 0.02
@@ -53,7 +56,7 @@ def far_under_roofline(gemms: Sequence[Gemm], kernel_ns: float) -> list[Gemm]:
 
 
 def _after_compiling(timeline: Timeline) -> list[tuple[Work, int]]:
-    """Each process's work, and the row from which it counts. Inductor times GEMMs that the model then never runs."""
+    """Each process's work, and the row at which Inductor has timed its GEMMs. The model never runs some of those."""
     if not timeline.matching(INDUCTORS).any():
         return [(work, 0) for work in work_by_process(timeline)]
     return [
@@ -66,7 +69,9 @@ def _gemms_of_process(timeline: Timeline, work: Work, first_row: int, is_gemm: M
     """Under autocast an operator casts its operands and calls itself again, so only the innermost calls count."""
     scopes = Scopes.of(work.threads, lambda track: (track.kind == Kind.operator) & is_gemm[track.name])
     owner = scopes.open_at(launch_moments(work))
-    rows = np.flatnonzero((owner != NONE) & ~np.isin(owner, scopes.parent) & (np.arange(len(work)) >= first_row))
+    rows = np.flatnonzero((owner != NONE) & ~np.isin(owner, scopes.parent))
+    if first_row:
+        rows = rows[~_trials(timeline, work, scopes.detail[owner[rows]], rows, first_row)]
     times = np.bincount(owner[rows], (work.column("end") - work.column("start"))[rows], len(scopes))
     uses_tf32, device = np.zeros((2, len(scopes)), np.int64)
     uses_tf32[owner[rows[timeline.matching(TF32)[work.column("name")[rows]]]]] = 1
@@ -83,6 +88,19 @@ def _gemms_of_process(timeline: Timeline, work: Work, first_row: int, is_gemm: M
                 shape, cost = replace(shape, dtype="tf32"), cost and cost._replace(dtype="tf32")
             floor = gpus[own].floor(cost) if cost else None
             yield Gemm(shape, calls, int(time), calls * (_LAUNCH_NS + floor.time_ns) if floor else None)
+
+
+def _trials(timeline: Timeline, work: Work, shapes: NDArray[np.int32], rows: Rows, first_row: int) -> Mask:
+    """The early calls with a shape that was timed, which is to say launched again and again after a flush of the cache.
+
+    Other early GEMMs are the program's own, such as those of a prefill.
+    """
+    flushes = np.flatnonzero(timeline.matching(CACHE_FLUSH)[work.column("name")[:first_row]])
+    following = np.searchsorted(rows, flushes)
+    is_inside = following < len(rows)
+    timed = np.unique(following[is_inside][rows[following[is_inside]] - flushes[is_inside] <= _LONGEST_TRIAL])
+    distinct, counts = np.unique(shapes[timed], return_counts=True)
+    return (rows < first_row) & np.isin(shapes, distinct[counts > 1])
 
 
 def _joined(one: Gemm, other: Gemm) -> Gemm:
