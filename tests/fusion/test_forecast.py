@@ -65,6 +65,17 @@ def test_nothing_is_forecast_where_tune_would_fuse_nothing(tmp_path, change):
     assert recorded(tmp_path, **change).fusable_share == 0
 
 
+def test_a_run_with_fused_kernels_is_not_told_to_tune_those_that_lost(tmp_path):
+    graph = written(
+        {"x": tensor(ROWS, 1024), "w": tensor(1024, COLUMNS)},
+        ("won", tensor(ROWS, COLUMNS), "rooftune.fused_gemm.default('name', x, w, None, [])"),
+        ("mm", tensor(ROWS, COLUMNS), "aten.mm.default(x, w)"),
+        ("tanh", tensor(ROWS, COLUMNS), "aten.tanh.default(mm)"),
+        "won, tanh",
+    )
+    assert not advise(recorded(tmp_path, graph=graph)).advice
+
+
 def test_the_gemms_that_the_compiler_only_timed_are_not_tuned(tmp_path):
     assert [gemm.shape.m for gemm in find_gemms(recorded(tmp_path).timeline)] == [COLUMNS]
 

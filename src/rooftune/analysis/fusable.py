@@ -37,10 +37,12 @@ def _time_ns(timeline: Timeline, process: ProcessSteps, is_inductors: Mask) -> f
 
 def _saved_bytes(timeline: Timeline) -> float:
     from rooftune.gemm.fusion.graph import Graph
-    from rooftune.gemm.fusion.recorded import called_fusions, called_graphs
+    from rooftune.gemm.fusion.recorded import called_fusions, called_graphs, has_fused_kernels
 
-    total = 0.0
-    for text, calls in called_graphs(timeline.recording).items():
+    total, graphs = 0.0, called_graphs(timeline.recording)
+    if any(map(has_fused_kernels, graphs)):  # The program is tuned, so the fusions that are left have lost.
+        return 0
+    for text, calls in graphs.items():
         with suppress(Exception):  # `tune` would leave such a graph alone too, and says why.
             total += sum(each.calls * each.actual.saved_bytes for each in called_fusions(Graph(text), calls))
     return total

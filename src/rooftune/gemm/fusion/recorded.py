@@ -32,6 +32,11 @@ def called_graphs(recording: Recording) -> dict[str, Counter[str]]:
     return found
 
 
+def has_fused_kernels(text: str) -> bool:
+    """Whether a graph was compiled with a library's fusions."""
+    return "torch.ops.rooftune." in text
+
+
 def called_fusions(graph: Graph, calls: Counter[str]) -> Iterator[Called]:
     """The equal fusions of a model's layers come once, with the calls of all."""
     fusions = find_fusions(graph)

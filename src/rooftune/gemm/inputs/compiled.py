@@ -11,7 +11,7 @@ from pathlib import Path
 from rooftune.formats import read
 from rooftune.gemm.fusion.finder import Fusion, excerpt
 from rooftune.gemm.fusion.graph import Graph
-from rooftune.gemm.fusion.recorded import called_fusions, called_graphs
+from rooftune.gemm.fusion.recorded import called_fusions, called_graphs, has_fused_kernels
 from rooftune.gemm.fusion.sizes import UnknownSize
 from rooftune.gemm.inputs.fusion_cases import VARIES, Candidate, Candidates, Case
 from rooftune.gemm.inputs.groups import MAX_DIMENSION
@@ -21,7 +21,6 @@ MOST_CASES = 32
 _LEAST_SHARE = 0.005  # of all the traffic that fusions could save
 _SHARES_OF_A_RANGE = (0.5, 0.02, 0.98)  # The sizes that are compared have these shares of the work below them.
 _LEAST_RATIO = 1.5  # between two sizes that are both compared
-_OUR_OPERATOR = "torch.ops.rooftune."
 
 
 @dataclass
@@ -51,7 +50,7 @@ def read_candidates(paths: Sequence[Path]) -> Candidates:
     notes: list[str] = []
     for path in paths:
         for text, calls in called_graphs(read(path)).items():
-            if _OUR_OPERATOR in text:
+            if has_fused_kernels(text):
                 notes.append(f"{path} ran fused kernels, which hides them from tune. Trace without a library.")
             try:
                 _add(families, Graph(text), calls)
