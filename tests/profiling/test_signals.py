@@ -6,7 +6,9 @@ import pty
 import signal
 import subprocess
 import sys
+import termios
 import time
+import tty
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,6 +27,8 @@ while (number := os.read(source, 1)[0]) != signal.SIGALRM: print("got", number, 
 """
 RUNNER = """
 import sys
+import termios
+import tty
 from rooftune.record import process
 outcome = process.run([sys.executable, "-Sc", *sys.argv[1:]], {})
 print("end", outcome.status, outcome.was_cut_short)
@@ -104,6 +108,9 @@ def test_typed_interrupts_never_kill_a_program_that_handles_them():
         os.execv(sys.executable, command())
     with os.fdopen(terminal) as output:
         next_line(output, "pid")
+        settings = termios.tcgetattr(terminal)
+        settings[tty.LFLAG] &= ~termios.ECHO  # The echo of Ctrl-C may land in the middle of the program's line.
+        termios.tcsetattr(terminal, termios.TCSANOW, settings)
         for _ in range(4):
             os.write(terminal, b"\x03")
             assert next_line(output, "got") == ["2"]

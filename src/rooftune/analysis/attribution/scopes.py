@@ -84,4 +84,4 @@ class Scopes:
 
 def picked(values: NDArray[Any], positions: Positions) -> Positions:
     """The values at those positions, and NONE for NONE."""
-    return np.append(values, NONE)[positions].astype(np.int64, copy=False)
+    return np.append(values, np.int64(NONE))[positions].astype(np.int64, copy=False)
