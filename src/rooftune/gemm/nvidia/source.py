@@ -15,9 +15,9 @@ _INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 
 
 @cache
-def expanded(file: str) -> str:
-    """A file with its includes in place, so that the source in a library stands alone."""
-    text = (resources.files(__package__) / "kernels" / file).read_text(encoding="utf-8")
+def expanded(file: str, folder: str = "kernels") -> str:
+    """A file with its includes from kernels/ in place, so that the source in a library stands alone."""
+    text = (resources.files(__package__) / folder / file).read_text(encoding="utf-8")
     return _INCLUDE.sub(lambda include: expanded(include[1]) + "\n", text)
 
 

@@ -1,8 +1,5 @@
 """A direct kernel has the parameters of a multistage one, with M on x. These are its limits, and its source."""
 
-from functools import cache
-from importlib import resources
-
 import msgspec
 
 from rooftune.gemm.backend import KernelSource, Solution
@@ -95,10 +92,6 @@ def kernel_of(design: Design, kind: ProblemType) -> KernelSource:
     }
     macros = f"#define KERNEL_NAME {name}\n"
     tiles = source.instantiate(name, "multistage_tiles.cuh", real_type(kind), constants, macros).source
-    files = map(_read, ("load.cuh", "complex.cuh" if kind.input.is_complex else "real.cuh", "direct.cuh"))
+    numbers = "complex.cuh" if kind.input.is_complex else "real.cuh"
+    files = [source.expanded(file, "direct") for file in ("load.cuh", numbers, "direct.cuh")]
     return KernelSource(name, "\n".join([tiles, "namespace direct {\n", *files, "}  // namespace direct\n"]))
-
-
-@cache
-def _read(file: str) -> str:
-    return (resources.files(__package__) / file).read_text(encoding="utf-8")

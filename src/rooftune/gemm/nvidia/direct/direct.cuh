@@ -4,12 +4,7 @@
 //   BY_POINTER                        each operand is a table of its matrices' addresses
 //   A_K_CONTIGUOUS, B_K_CONTIGUOUS    in global memory. A tile may hold the transpose.
 
-template <class T> struct Matrices {
-  u64 first;
-  i64 ld, stride;
-
-  INLINE T* of(int batch) const { return BY_POINTER ? ((T* const*)first)[batch] : (T*)first + batch * stride; }
-};
+#include "matrices.cuh"
 
 struct Call {
   Value alpha, beta;
@@ -51,14 +46,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL_NAME(const __grid_c
 
 #pragma unroll 1
   for (int step = 1 - STAGES; step < steps; ++step) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-    __syncthreads();  // This step's stage has arrived, and no warp still reads the one that is loaded next.
+    wait_for_copies<STAGES - 2>();  // This step's stage has arrived, and no warp still reads the one that is loaded next.
     if (const u32 ahead = step + STAGES - 1; ahead < steps) {
       const int k = (work.first_step + ahead * call.schedule.step_gap) * TILE_K;
       load<A_K_CONTIGUOUS>(stages[ahead % STAGES].x, corner_at<A_K_CONTIGUOUS>(a, call.a.ld, tile_x, call.m, k, call.k));
       load<B_K_CONTIGUOUS>(stages[ahead % STAGES].y, corner_at<B_K_CONTIGUOUS>(b, call.b.ld, tile_y, call.n, k, call.k));
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    commit_copies();
     if (step >= 0) sums.add(stages[u32(step) % STAGES], x, y);
   }
   let_next_kernel_start();

@@ -1,8 +1,6 @@
 """The parameters of a DMMA kernel, their limits, and its source. x is M and y is N."""
 
 import math
-from functools import cache
-from importlib import resources
 from typing import Self
 
 import msgspec
@@ -126,10 +124,9 @@ class Design(Struct, frozen=True, kw_only=True, cache_hash=True, forbid_unknown_
         lines = [f"using Input = {kind.input.part};", f"#define KERNEL_NAME {self.entry_name(kind)}"]
         lines += [f"constexpr int {name} = {value};" for name, value in numbers.items()]
         lines += [f"constexpr bool {name} = {str(value).lower()};" for name, value in flags.items()]
-        files = [source.expanded("schedule.cuh"), _read("tiles.cuh"), _read("dmma.cuh")]
+        files = [
+            source.expanded("schedule.cuh"),
+            source.expanded("tiles.cuh", "dmma"),
+            source.expanded("dmma.cuh", "dmma"),
+        ]
         return KernelSource(self.entry_name(kind), "\n".join([source.expanded("basics.cuh"), *lines, *files]))
-
-
-@cache
-def _read(file: str) -> str:
-    return (resources.files(__package__) / file).read_text(encoding="utf-8")

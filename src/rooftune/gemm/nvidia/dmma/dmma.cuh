@@ -8,12 +8,7 @@
 //   RESIDENT_BLOCKS   the blocks whose registers must fit on one SM
 //   BY_POINTER        each operand is a table of its matrices' addresses
 
-template <class T> struct Matrices {
-  u64 first;
-  i64 ld, stride;
-
-  INLINE T* of(int batch) const { return BY_POINTER ? ((T* const*)first)[batch] : (T*)first + batch * stride; }
-};
+#include "matrices.cuh"
 
 struct Call {
   Input alpha[PARTS], beta[PARTS];
@@ -50,14 +45,6 @@ INLINE Value operator*(Value a, Value b) {
 }
 
 extern __shared__ __align__(16) u8 shared[];
-
-INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Returns once all but the last PENDING stages have arrived, and every warp has come here.
-template <int PENDING> INLINE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-  __syncthreads();
-}
 
 // While a slice is multiplied, the next is read, and a part of a later stage is copied. So the Tensor Cores have work
 // even across the barrier.

@@ -8,6 +8,8 @@
 //   PIECE_X, PIECE_Y         the elements of A, and of B, that one copy moves
 //   CONJ_X, CONJ_Y
 
+#include "ampere_ptx.cuh"
+
 constexpr int PARTS = COMPLEX ? 2 : 1, THREADS = 32 * WARPS_X * WARPS_Y;
 constexpr int ROWS = TILE_X / WARPS_X / 16, COLUMNS = TILE_Y / WARPS_Y / 8;  // patches that a warp holds
 constexpr int SLICES = TILE_K / 4;                                           // of a stage, each as deep as an MMA
@@ -106,19 +108,6 @@ template <int EXTENT, bool K_MAJOR, int PIECE> class Loader {
 
 // A lane has the sums at (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1) of each patch of 16 by 8.
 using Sums = f64[ROWS][COLUMNS][PARTS][4];
-
-INLINE void mma(f64 (&sum)[4], f64 x_upper, f64 x_lower, f64 y) {
-#if __CUDA_ARCH__ >= 900
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-      : "+d"(sum[0]), "+d"(sum[1]), "+d"(sum[2]), "+d"(sum[3]) : "d"(x_upper), "d"(x_lower), "d"(y));
-#else
-#pragma unroll
-  for (int i = 0; i < 4; i += 2) {
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(sum[i]), "+d"(sum[i + 1]) : "d"(i ? x_lower : x_upper), "d"(y));
-  }
-#endif
-}
 
 // A lane's part of one slice of a stage. (x, y) is the corner of the warp's sums in the tile.
 struct Fragments {

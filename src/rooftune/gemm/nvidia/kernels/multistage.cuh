@@ -15,14 +15,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL_NAME(const __grid_c
   // Loads run STAGES - 1 steps ahead. Every turn commits a group, even an empty one, so that the count stays regular.
 #pragma unroll 1
   for (int step = 1 - STAGES; step < work.steps; ++step) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-    __syncthreads();  // This step's stage has arrived, and no warp still reads the one that is loaded next.
+    wait_for_copies<STAGES - 2>();  // This step's stage has arrived, and no warp still reads the one that is loaded next.
     if (const u32 ahead = step + STAGES - 1; ahead < work.steps) {
       const int k = (work.first_step + ahead * arguments.schedule.step_gap) * TILE_K;
       stages[ahead % STAGES].x.load(arguments.x, work.batch, tile_x, result.extent_x, k, arguments.k);
       stages[ahead % STAGES].y.load(arguments.y, work.batch, tile_y, result.extent_y, k, arguments.k);
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    commit_copies();
     if (step < 0) continue;
 #pragma unroll
     for (int k = 0; k < TILE_K; k += DEPTH) multiply<Input>(sums, stages[u32(step) % STAGES], x, y, k);

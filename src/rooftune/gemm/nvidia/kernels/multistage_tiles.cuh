@@ -8,6 +8,7 @@
 //   X_K_MAJOR, Y_K_MAJOR     whether K is the contiguous index of the operand. For 8-bit inputs and tf32 it must be.
 //   STAGES                   at least 2
 
+#include "ampere_ptx.cuh"
 #include "schedule.cuh"
 #include "result.cuh"
 
@@ -110,19 +111,6 @@ template <class T> INLINE void mma(T (&sum)[4], uint4 x, u32 y_low, u32 y_high) 
   else if constexpr (same<Input, tf32>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
   else if constexpr (same<Input, bf16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   else MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
-}
-
-INLINE void mma(f64 (&sum)[4], f64 x_upper, f64 x_lower, f64 y) {
-#if __CUDA_ARCH__ >= 900
-  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-      : "+d"(sum[0]), "+d"(sum[1]), "+d"(sum[2]), "+d"(sum[3]) : "d"(x_upper), "d"(x_lower), "d"(y));
-#else
-#pragma unroll
-  for (int i = 0; i < 4; i += 2) {
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(sum[i]), "+d"(sum[i + 1]) : "d"(i ? x_lower : x_upper), "d"(y));
-  }
-#endif
 }
 
 INLINE void accumulate(auto& patch, uint4 x, u32 y_low, u32 y_high) {

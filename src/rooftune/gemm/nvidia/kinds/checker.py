@@ -13,7 +13,6 @@ from rooftune.gemm.nvidia import source
 from rooftune.gemm.nvidia.arguments import View, structure
 from rooftune.gemm.nvidia.checker import GUARD_BYTES, BaseChecker, Copies
 from rooftune.gemm.nvidia.design import ceil_div
-from rooftune.gemm.nvidia.kinds.solutions import own_file
 from rooftune.gemm.problem.definition import Matrix, Problem, ProblemType
 from rooftune.gemm.problem.tolerance import tolerance
 from rooftune.gemm.scattered import Placement, whole_of
@@ -29,7 +28,8 @@ def check_kernel(kind: ProblemType) -> KernelSource:
     real = ProblemType(kind.input.part, kind.output.part, trans_a=False, trans_b=False)
     constants = {"PARTS": 1 + kind.input.is_complex, "CONJ_A": kind.conj_a, "CONJ_B": kind.conj_b}
     name = f"check_placed_{kind.input}_{kind.output}"
-    return KernelSource(name, source.instantiate(name, "check.cuh", real, constants).source + own_file("check.cuh"))
+    strided = source.instantiate(name, "check.cuh", real, constants).source
+    return KernelSource(name, strided + source.expanded("check.cuh", "kinds"))
 
 
 class PlacedChecker(BaseChecker):

@@ -8,7 +8,6 @@ all of these in f32 and f64.
 
 from collections.abc import Sequence
 from functools import cache
-from importlib import resources
 
 from rooftune.gemm.backend import Device, Generator, KernelSource, Solution
 from rooftune.gemm.lowering import copies
@@ -58,10 +57,5 @@ class NvidiaGenerator(Router):
 
 @cache
 def copy_kernel() -> KernelSource:
-    return KernelSource(
-        "copy", "\n".join([source.expanded("basics.cuh"), own_file("copy_prelude.cuh"), copies.source_text()])
-    )
-
-
-def own_file(name: str) -> str:
-    return (resources.files(__package__) / name).read_text(encoding="utf-8")
+    files = source.expanded("basics.cuh"), source.expanded("copy_prelude.cuh", "kinds"), copies.source_text()
+    return KernelSource("copy", "\n".join(files))
