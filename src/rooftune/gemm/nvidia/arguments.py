@@ -56,6 +56,15 @@ def divisor(value: int) -> Structure:
     return Divisor(value, -(-(1 << shift) // value), shift)
 
 
+def schedule(
+    items: int, tiles_x: int, tiles_y: int, band: int, steps: int, slices: int = 1, parts: int = 1, step_gap: int = 1
+) -> Structure:
+    """By default, K is not split."""
+    whole_bands, last_band = divmod(tiles_y, band)
+    divisors = map(divisor, (tiles_x * tiles_y, slices, band * tiles_x, band, last_band))
+    return Schedule(items, *divisors, whole_bands, tiles_x, *divmod(steps, parts), step_gap)
+
+
 @cache
 def result(compute: DType) -> type[Structure]:
     return structure(

@@ -249,13 +249,10 @@ def _source(plan: LaunchPlan, operand: Operand, first_users: int, users: int) ->
 
 
 def schedule(plan: LaunchPlan) -> ctypes.Structure:
-    band = plan.band
-    whole_bands, last_band = divmod(plan.tiles_y, band)
-    divisors = (plan.tiles_x * plan.tiles_y, plan.slices, band * plan.tiles_x, band, last_band)
     # Interleaved slices read neighbouring lines at the same time, which suits DRAM.
     step_gap = plan.slices if plan.design.cluster_k == 1 else 1
-    return arguments.Schedule(
-        plan.items, *map(divisor, divisors), whole_bands, plan.tiles_x, *divmod(plan.steps, plan.parts), step_gap
+    return arguments.schedule(
+        plan.items, plan.tiles_x, plan.tiles_y, plan.band, plan.steps, plan.slices, plan.parts, step_gap
     )
 
 

@@ -21,25 +21,21 @@ _SUM_THREADS, _MOST_WAYS, _SLICES_AT_ONCE = 256, 16, 8
 _PARTS: dict[DType, Any] = {DType.f32: ctypes.c_float, DType.f64: ctypes.c_double, DType.i32: ctypes.c_int32}
 
 
-def scalars_of(scalar: DType) -> Any:
-    return _PARTS[scalar.part] * (1 + scalar.is_complex)
-
-
 def matrices_of(problem: Problem) -> dict[str, ctypes.Structure]:
     matrices = zip("abcd", problem.matrices, strict=True)
     return {name: arguments.Operand(0, each.ld, each.stride) for name, each in matrices}
 
 
 @cache
-def _call(scalar: DType) -> type[ctypes.Structure]:
-    """`Call` of direct.cuh."""
+def call_structure(scalar: DType, *own_fields: tuple[Any, str]) -> type[ctypes.Structure]:
+    """`Call` of direct.cuh or dmma.cuh, which differ only after the schedule."""
     return arguments.structure(
         "Call",
-        (scalars_of(scalar), "alpha beta"),
+        (_PARTS[scalar.part] * (1 + scalar.is_complex), "alpha beta"),
         (arguments.Operand, "a b c d"),
         (ctypes.c_uint64, "partials"),
         (arguments.Schedule, "schedule"),
-        (ctypes.c_int32, "m n k batches"),
+        *own_fields,
     )
 
 
@@ -79,7 +75,8 @@ class DirectLaunch(CallLaunch):
         design, problem, early = plan.design, plan.problem, card.capability >= 90
         super().__init__(gpu, problem, round_up(partial_bytes(plan), ALIGNMENT))
         sizes = {"m": problem.m, "n": problem.n, "k": problem.k, "batches": problem.batch}
-        template = _call(self._scalar)(schedule=schedule(plan), **matrices_of(problem), **sizes)
+        call = call_structure(self._scalar, (ctypes.c_int32, "m n k batches"))
+        template = call(schedule=schedule(plan), **matrices_of(problem), **sizes)
         kernel = module.kernel(entry_name(design, problem.type), shared_bytes(design, problem.type))
         self._steps = [Step(kernel, template, self._places, plan.items, (design.threads, 1, 1), 1, early)]
         if self.workspace:

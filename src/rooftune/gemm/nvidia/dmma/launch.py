@@ -1,34 +1,18 @@
 """Enqueues a DMMA kernel, and the sum of its shares if it has any."""
 
 import ctypes
-from functools import cache
 
 from rooftune.cuda import driver
 from rooftune.gemm.nvidia import arguments
 from rooftune.gemm.nvidia.arguments import divisor
 from rooftune.gemm.nvidia.cards import Card
 from rooftune.gemm.nvidia.design import ceil_div
-from rooftune.gemm.nvidia.direct.launch import CallLaunch, matrices_of, scalars_of
+from rooftune.gemm.nvidia.direct.launch import CallLaunch, call_structure, matrices_of
 from rooftune.gemm.nvidia.dmma.plan import Plan
 from rooftune.gemm.nvidia.steps import Step
-from rooftune.gemm.problem.definition import DType
 
 _BAND_COLUMNS = 1024  # the width of the tile swizzle
 _SUM_THREADS, _SUMS_EACH, _SHARES_AT_ONCE, _MOST_WAYS = 256, 2, 4, 32
-
-
-@cache
-def _call(scalar: DType) -> type[ctypes.Structure]:
-    """`Call` of dmma.cuh."""
-    return arguments.structure(
-        "Call",
-        (scalars_of(scalar), "alpha beta"),
-        (arguments.Operand, "a b c d"),
-        (ctypes.c_uint64, "partials"),
-        (arguments.Schedule, "schedule"),
-        (arguments.Divisor, "span share"),
-        (ctypes.c_int32, "whole_tiles m n k"),
-    )
 
 
 class DmmaLaunch(CallLaunch):
@@ -37,7 +21,8 @@ class DmmaLaunch(CallLaunch):
         super().__init__(gpu, problem, plan.workspace)
         sizes = {"whole_tiles": plan.whole_tiles, "m": problem.m, "n": problem.n, "k": problem.k}
         shares = {"span": divisor(plan.span), "share": divisor(plan.share)}
-        template = _call(problem.type.scalar)(schedule=_schedule(plan), **matrices_of(problem), **shares, **sizes)
+        call = call_structure(self._scalar, (arguments.Divisor, "span share"), (ctypes.c_int32, "whole_tiles m n k"))
+        template = call(schedule=_schedule(plan), **matrices_of(problem), **shares, **sizes)
         kernel = module.kernel(design.entry_name(problem.type), gpu.shared_bytes_per_block)
         # Asking for more than another block would leave spreads the blocks evenly over the SMs.
         kernel.shared_bytes = max(design.shared_bytes(problem.type), card.shared_bytes // (design.blocks + 1))
@@ -54,6 +39,4 @@ class DmmaLaunch(CallLaunch):
 
 def _schedule(plan: Plan) -> ctypes.Structure:
     band = max(min(_BAND_COLUMNS // plan.design.tile_y, plan.tiles_y), 1)
-    whole_bands, last_band = divmod(plan.tiles_y, band)
-    divisors = map(divisor, (plan.tiles_x * plan.tiles_y, 1, band * plan.tiles_x, band, last_band))
-    return arguments.Schedule(plan.tiles, *divisors, whole_bands, plan.tiles_x, plan.steps, 0, 1)
+    return arguments.schedule(plan.tiles, plan.tiles_x, plan.tiles_y, band, plan.steps)
