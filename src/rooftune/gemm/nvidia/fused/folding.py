@@ -24,9 +24,9 @@ class Term(NamedTuple):
     @property
     def text(self) -> str:
         if not self.value:
-            return _literal(self.offset)
-        scaled = self.value if np.float32(self.factor) == 1 else f"{_literal(self.factor)} * {self.value}"
-        return f"({scaled} + {_literal(self.offset)})" if self.offset else f"({scaled})"
+            return literal(self.offset)
+        scaled = self.value if np.float32(self.factor) == 1 else f"{literal(self.factor)} * {self.value}"
+        return f"({scaled} + {literal(self.offset)})" if self.offset else f"({scaled})"
 
     def times(self, factor: float) -> "Term":
         own = self if self.value and _is_moderate(self.factor * factor) else Term(self.text)
@@ -66,5 +66,5 @@ def _is_moderate(factor: float) -> bool:
     return 1 / _WIDEST <= abs(factor) <= _WIDEST
 
 
-def _literal(number: float) -> str:
+def literal(number: float) -> str:
     return f"f32({float(number)!r})"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rooftune.gemm.nvidia.fused.folding import Term, folded
+from rooftune.gemm.nvidia.fused.folding import Term, folded, literal
 from rooftune.gemm.problem.definition import DType
 from rooftune.gemm.problem.epilogue import Epilogue, Output, Step
 
@@ -13,7 +13,7 @@ def program_macros(epilogue: Epilogue, dtype: DType, *, is_reference: bool) -> s
     """`dtype` is the type to which the GEMM rounds its products."""
     bias_step = epilogue.bias_step(dtype)
     steps = [Step("product") if index == bias_step else step for index, step in enumerate(epilogue.steps)]
-    statements = list(_literal(steps, epilogue.outputs) if is_reference else _folded(steps, epilogue.outputs))
+    statements = list(_as_written(steps, epilogue.outputs) if is_reference else _folded(steps, epilogue.outputs))
     operands = (f"{{Extent::{each.extent}, Element::{each.dtype}}}" for each in epilogue.operands)
     outputs = (
         f"{{Extent::{each.extent}, Element::{each.dtype}, Reduction::{each.reduction or 'none'}}}"
@@ -29,10 +29,10 @@ def program_macros(epilogue: Epilogue, dtype: DType, *, is_reference: bool) -> s
     return "\n".join(lines) + "\n"
 
 
-def _literal(steps: Sequence[Step], outputs: Sequence[Output]) -> Iterator[str]:
+def _as_written(steps: Sequence[Step], outputs: Sequence[Output]) -> Iterator[str]:
     for index, step in enumerate(steps):
         if step.operation == "constant":
-            value = f"Interval::constant(f32({float(step.number)!r}))"
+            value = f"Interval::constant({literal(step.number)})"
         else:
             value = _leaf(step) or f"step_{step.operation}({', '.join(f'v{each}' for each in step.inputs)})"
         yield f"[[maybe_unused]] const Interval v{index} = {value};"
