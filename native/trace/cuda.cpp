@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 #include "common/cupti_library.h"
@@ -34,8 +35,6 @@ constexpr std::string_view kUnrecorded[] = {
     "cudaFuncGetAttributes",  "cuTensorMapEncodeTiled",     "cuTensorMapReplaceAddress",
 };
 
-enum class Role : uint8_t { other, unrecorded, graph_launch };
-
 void stop_at_exit() {
   Process *process = Process::started();
   if (process && process->gpu_worker)
@@ -47,7 +46,7 @@ struct Tracer {
   Counting counting{process.spool, stop_at_exit};
   const bool obeys_profiler_calls = !process.windows.schedule && setting("ROOFTUNE_TRACE_WHOLE").empty();
   std::atomic<uint32_t> names[2][kMostCallbacks] = {};
-  std::atomic<Role> roles[2][kMostCallbacks] = {};
+  std::atomic<bool> launches_graph[2][kMostCallbacks] = {};
 
   // With a schedule, CUPTI is on only around windows. It is never shut down: after cuptiFinalize, CUPTI 13.0 made a
   // program with graphs fail, and refused every later subscriber.
@@ -62,16 +61,10 @@ ROOFTUNE_THREAD_LOCAL int call_depth;
 ROOFTUNE_THREAD_LOCAL uint32_t known_switches;
 ROOFTUNE_THREAD_LOCAL bool is_worker; // Our own calls are not the program's.
 
-Role role_of(std::string_view name) {
+bool is_unrecorded(std::string_view name) {
   name = name.substr(0, name.find('_', 2)); // cudaGetDevice_v3020
-  const auto has = [&](std::string_view word) { return name.find(word) != name.npos; };
-  if (has("Occupancy") || std::find(std::begin(kUnrecorded), std::end(kUnrecorded), name) != std::end(kUnrecorded))
-    return Role::unrecorded;
-  return has("GraphLaunch") ? Role::graph_launch : Role::other;
-}
-
-std::atomic<Role> &role_at(Tracer &tracer, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  return tracer.roles[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id];
+  return name.find("Occupancy") != name.npos ||
+         std::find(std::begin(kUnrecorded), std::end(kUnrecorded), name) != std::end(kUnrecorded);
 }
 
 bool starts_profiler(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
@@ -91,10 +84,11 @@ void on_entry(Tracer &tracer, CUpti_CallbackDomain domain, CUpti_CallbackId id, 
     tracer.process.regions.close({thread_id(), kApiScope}, false);
   if (call_depth++)
     return;
-  auto &name = tracer.names[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id];
+  const bool is_runtime = domain == CUPTI_CB_DOMAIN_RUNTIME_API;
+  auto &name = tracer.names[is_runtime][id];
   if (!name)
     name = tracer.process.spool.text(call.functionName);
-  uint32_t correlation = activity::correlation_of_call(call.correlationId, role_at(tracer, domain, id) == Role::graph_launch);
+  uint32_t correlation = activity::correlation_of_call(call.correlationId, tracer.launches_graph[is_runtime][id]);
   tracer.process.regions.open({thread_id(), kApiScope}, RegionKind::api, name, correlation);
 }
 
@@ -123,13 +117,11 @@ void on_callback(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id
 
 void enable_calls(Tracer &tracer, bool enabled) {
   for (auto domain : {CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_CB_DOMAIN_DRIVER_API})
-    for (uint32_t id = 1; id < kMostCallbacks; ++id) {
-      const char *name;
-      Role role = CUPTI(cuptiGetCallbackName)(domain, id, &name) == CUPTI_SUCCESS ? role_of(name) : Role::unrecorded;
-      role_at(tracer, domain, id) = role;
-      if (role != Role::unrecorded)
+    for (uint32_t id = 1; id < kMostCallbacks; ++id)
+      if (const char *name; CUPTI(cuptiGetCallbackName)(domain, id, &name) == CUPTI_SUCCESS && !is_unrecorded(name)) {
+        tracer.launches_graph[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id] = std::strstr(name, "GraphLaunch") != nullptr;
         CUPTI(cuptiEnableCallback)(enabled, tracer.subscriber, domain, id);
-    }
+      }
 }
 
 void start_cupti(Tracer &tracer) {
@@ -171,7 +163,6 @@ bool follow_windows(Tracer &tracer) {
     windows.log(Windows::kBlind);
     if (tracer.has_started)
       activity::pause(), enable_calls(tracer, false);
-    ++tracer.switches;
     tracer.settle_by_ns = now_ns() + kLongestQueueNs;
     tracer.is_on = false;
   }
