@@ -27,8 +27,6 @@ while (number := os.read(source, 1)[0]) != signal.SIGALRM: print("got", number, 
 """
 RUNNER = """
 import sys
-import termios
-import tty
 from rooftune.record import process
 outcome = process.run([sys.executable, "-Sc", *sys.argv[1:]], {})
 print("end", outcome.status, outcome.was_cut_short)
