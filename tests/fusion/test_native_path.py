@@ -3,7 +3,7 @@
 import pytest
 from gemm.programs import BLOCKS
 from gemm.test_fused_library import EVERYTHING
-from gemm.test_torch import NO_STREAM
+from gemm.test_torch import NO_STREAM, Host
 from support import cli
 
 import rooftune
@@ -21,15 +21,6 @@ from rooftune.torch.compiler import fused_op, served
 pytestmark = pytest.mark.simulated
 
 EPILOGUES = {"gated": BLOCKS["swiglu"], "everything": EVERYTHING}
-
-
-class Host(arrays.Torch):
-    def __init__(self):
-        super().__init__()
-        self.stream = lambda ordinal: 0
-
-    def layout(self, array):
-        return (*(layout := super().layout(array))[:3], 0, *layout[4:])
 
 
 @pytest.fixture(scope="module")

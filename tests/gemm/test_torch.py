@@ -23,6 +23,15 @@ NO_STREAM = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_void_p)(lambda
 natively = pytest.mark.parametrize("route", ["native"], indirect=True)
 
 
+class Host(arrays.Torch):
+    def __init__(self):
+        super().__init__()
+        self.stream = lambda ordinal: 0
+
+    def layout(self, array):
+        return (*(layout := super().layout(array))[:3], 0, *layout[4:])
+
+
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch", "2.9")
@@ -56,14 +65,6 @@ def through_python(enable, monkeypatch):
 def enable(torch, tuned, route, monkeypatch):
     """Call it to serve the toy library, in which every size beats the vendor's, or another one."""
     from rooftune.torch import router
-
-    class Host(arrays.Torch):
-        def __init__(self):
-            super().__init__()
-            self.stream = lambda ordinal: 0
-
-        def layout(self, array):
-            return (*(layout := super().layout(array))[:3], 0, *layout[4:])
 
     monkeypatch.setattr(arrays, "Torch", Host)
     monkeypatch.setattr(router, "DISPATCH_KEY", "CPU")
