@@ -32,7 +32,7 @@ def designs(kind, card, seed=0):
     pick = random.Random(f"{kind.name} {seed}")
     sorts = [_multistage] * 2
     if can_use_wgmma(kind, card):
-        sorts = [_multistage, _wgmma, _multicast, _cluster_sum]
+        sorts = [_multistage, _wgmma, _multicast, _cluster_sum, _split_tail]
     drawn = ((sort(pick, kind, card) for _ in itertools.count()) for sort in sorts)
     return [next(design for design in draws if not design.objection(kind, card)) for draws in drawn]
 
@@ -75,7 +75,7 @@ def _wgmma(pick, kind, card):
     return Design(
         family=Family.wgmma,
         tile_x=pick.choice((64, 128)),
-        tile_y=pick.choice((8, 16, 24, 48, 64, 72, 80, 128, 144, 176, 208, 256)),
+        tile_y=pick.choice((8, 16, 24, 48, 64, 72, 80, 96, 128, 144, 160, 176, 208, 256)),
         tile_k=pick.choice((1, 1, 2)) * LINE_BYTES // kind.input.size,
         stages=pick.randint(2, 7),
         swap=pick.random() < 0.5,
@@ -84,6 +84,7 @@ def _wgmma(pick, kind, card):
         prefetch=pick.choice((0, 4)),
         lean=pick.random() < 0.5,
         start_next_early=pick.random() < 0.5,
+        narrow=pick.random() < 0.5,
     )
 
 
@@ -94,6 +95,11 @@ def _multicast(pick, kind, card):
 
 def _cluster_sum(pick, kind, card):
     return replace(pick.choice((_wgmma, _wgmma, _multicast))(pick, kind, card), cluster_k=pick.randint(2, 8))
+
+
+def _split_tail(pick, kind, card):
+    design = pick.choice((_wgmma, _multicast))(pick, kind, card)
+    return replace(design, slices=pick.choice((2, 3, 7)), wave=pick.choice((2, 3, 5, 8)))
 
 
 def _problem(pick, kind, widest, deepest):

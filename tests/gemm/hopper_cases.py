@@ -46,7 +46,7 @@ def designs(kind, card, count, seed=0):
             design = Design(
                 family=Family.wgmma,
                 tile_x=pick.choice((64, 128, 128)),
-                tile_y=pick.choice((16, 32, 64, 80, 128, 128, 144, 192, 208, 256, 256)),
+                tile_y=pick.choice((16, 32, 64, 80, 128, 128, 144, 160, 192, 208, 256, 256)),
                 tile_k=pick.choice((1, 1, 1, 2)) * 128 // kind.input.size,
                 stages=pick.randint(2, 5),
                 swap=pick.random() < 0.5,
@@ -59,6 +59,7 @@ def designs(kind, card, count, seed=0):
                 lean=pick.random() < 0.3,
                 start_next_early=pick.random() < 0.5,
                 finishers=pick.randint(1, 2) if kind.fused else 0,
+                narrow=pick.random() < 0.5,
             )
             if not design.objection(kind, card):
                 yield design

@@ -5,12 +5,14 @@ import re
 import pytest
 from doubles import simulator
 from gemm import cases
+from msgspec.structs import replace
 
 from rooftune.errors import RooftuneError
 from rooftune.gemm import nvidia
 from rooftune.gemm.backend import Binary
 from rooftune.gemm.nvidia.cards import card_of
 from rooftune.gemm.nvidia.design import Design, Family
+from rooftune.gemm.nvidia.plan import LaunchPlan
 from rooftune.gemm.problem.definition import DType, Problem, ProblemType
 
 pytestmark = pytest.mark.simulated
@@ -50,6 +52,17 @@ def test_a_whole_c_is_fetched_during_the_last_steps(device, bench, tile_x, tile_
     solution = Design(family=Family.wgmma, tile_x=tile_x, tile_y=tile_y, tile_k=64, stages=3, swap=True).solution(kind)
     for k, batch in ((64, 1), (520, 2)):
         bench.prepare(problem := Problem.of(kind, 552, 331, k, batch, alpha=2.0, beta=-1.25, ldc=560))
+        cases.assert_valid(bench, solution, list(map(generator.compile, generator.kernels(solution))), problem)
+
+
+@pytest.mark.parametrize(("tile_y", "swap"), [(96, True), (80, False)])
+def test_only_the_last_wave_is_split_and_y_comes_in_narrow_strips(device, bench, tile_y, swap):
+    kind, generator = SOME_TYPES[0], nvidia.generator(device)
+    design = Design(family=Family.wgmma, tile_x=64, tile_y=tile_y, tile_k=64, stages=3, swap=swap, cluster_x=2)
+    solution = (design := replace(design, slices=3, wave=4, narrow=True)).solution(kind)
+    for size, whole_tiles in {(264, 392, 330, 1): 12, (72, 8, 200, 2): 0, (160, 160, 8, 1): 4}.items():
+        bench.prepare(problem := Problem.of(kind, *size, alpha=2.0, beta=-1.25))
+        assert LaunchPlan(design, problem).whole_tiles == whole_tiles
         cases.assert_valid(bench, solution, list(map(generator.compile, generator.kernels(solution))), problem)
 
 

@@ -45,6 +45,8 @@ def compiled(kernel, arch, **sizes):
     ("arch", "type", "design"),
     [
         ("sm_90", kind("bf16", "bf16"), wgmma(128, 256, swap=True, cluster_y=2)),
+        ("sm_90", kind("bf16", "bf16", "NT"), wgmma(128, 256, swap=True, slices=8, wave=132)),
+        ("sm_90", kind("bf16", "f32", "NT"), wgmma(128, 160, narrow=True, slices=2, wave=66, cluster_x=2)),
         ("sm_90", kind("f16", "f16", "NT", "gelu"), wgmma(64, 64)),
         ("sm_90", kind("e4m3", "bf16"), wgmma(64, 16, 128, cluster_k=4)),
         ("sm_90", kind("tf32", "f32", "NN"), wgmma(64, 8, 32)),
@@ -112,7 +114,7 @@ def test_a_plan_covers_the_problem_with_aligned_operands(type, seed):
         assert plan.tiles_x * design.tile_x * design.cluster_x >= plan.extent_x
         assert plan.tiles_y * design.tile_y * design.cluster_y >= plan.extent_y
         assert plan.slices == 1 or plan.parts <= plan.steps
-        for operand in (plan.x, plan.y):
+        for operand in (plan.x, plan.y) if plan.steps else ():  # With no K, neither is read.
             size = operand.source.dtype.size
             assert operand.ld * size % ALIGNMENT == operand.stride * size % ALIGNMENT == 0
             assert operand.copied or operand.source.offset * size % ALIGNMENT == 0

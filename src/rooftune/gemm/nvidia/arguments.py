@@ -32,6 +32,7 @@ Schedule = structure(
     (Divisor, "tiles slices band_size band last_band"),
     (c_int32, "whole_bands tiles_x steps longer_parts step_gap"),
 )
+Tail = structure("Tail", (c_int32, "first"), (Divisor, "tiles"), (c_int32, "steps longer_parts extent_x extent_y"))
 Operand = structure("Operand", (c_uint64, "first"), (c_int64, "ld stride"))
 Source = structure("Source", (Divisor, "users"), (c_int32, "batched read_once"))
 Factors = structure("Factors", (c_uint64, "first"), (c_int64, "step"))
@@ -88,6 +89,7 @@ def hopper(compute: DType) -> type[Structure]:
         (c_int32, "stages aligned_d prefetch_steps start_next_early"),
         (Groups, "groups"),
         (BlockScales, "scales_x scales_y"),
+        (Tail, "tail"),
     )
     return padded("HopperArguments", *fields)
 
@@ -101,6 +103,5 @@ def multistage(compute: DType) -> type[Structure]:
 
 @cache
 def slices(compute: DType) -> type[Structure]:
-    return structure(
-        "Slices", (result(compute), "result"), (Divisor, "patches_x patches_y"), (c_int32, "patches count")
-    )
+    patches = (Divisor, "patches_x patches_y"), (c_int32, "patches count")
+    return structure("Slices", (result(compute), "result"), *patches, (Schedule, "schedule"), (Tail, "tail"))

@@ -4,6 +4,7 @@ Kernels see the output as x by y. Without `swap`, x is M; with it, x is N. wgmma
 of 8, so a thin side of a problem belongs on y.
 """
 
+import math
 from enum import StrEnum
 from typing import Self
 
@@ -69,6 +70,8 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
     start_next_early: bool = False
     lean: bool = False  # whether outputs pass through one buffer and not two, to leave room for a stage
     finishers: int = 0  # the warpgroups that run a fused epilogue
+    wave: int = 0  # clusters that run at once. If set, only the tiles that are left after whole waves have slices.
+    narrow: bool = False  # whether a y whose K is not contiguous comes in strips that fit the tile, and not of 64
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
@@ -90,10 +93,12 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
             f"MC{self.as_mn(self.cluster_x, self.cluster_y)}": self.multicast_size > 1,
             f"CSU{self.cluster_k}": self.cluster_k > 1,
             f"GSU{self.slices}": self.slices > 1,
+            f"TAIL{self.wave}": self.wave > 0,
             f"WGM{self.band}": self.band != 8,
             f"PF{self.prefetch}": self.prefetch > 0,
             f"F{self.finishers}": self.finishers > 0,
             "L": self.lean,
+            "N": self.narrow,
             "E": self.start_next_early,
         }
         return "_".join(part for part, shown in parts.items() if shown)
@@ -154,9 +159,15 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
         is_wide = self.family == Family.wgmma and self.tile_y >= 64
         return is_wide and type.output.size == 2 and self.cluster_k == 1 and not type.fused
 
+    @property
+    def y_line_bytes(self) -> int:
+        """The width of the swizzle in which wgmma reads y."""
+        return math.gcd(2 * self.tile_y, LINE_BYTES) if self.narrow else LINE_BYTES
+
     def loaded_y(self, type: ProblemType) -> int:
-        """Where K is not contiguous, wgmma's operands come in squares of 64."""
-        return round_up(self.tile_y, 64) if self.family == Family.wgmma and not self.k_major(type)[1] else self.tile_y
+        """Where K is not contiguous, wgmma's operands come in whole strips."""
+        is_in_strips = self.family == Family.wgmma and not self.k_major(type)[1]
+        return round_up(self.tile_y, self.y_line_bytes // 2) if is_in_strips else self.tile_y
 
     def stage_bytes(self, type: ProblemType) -> int:
         size, (x_k_major, y_k_major) = type.input.size, self.k_major(type)
@@ -226,6 +237,15 @@ def _rules_of_kind(design: Design, type: ProblemType) -> dict[str, bool]:
     """What promoted sums, block scales, groups and a fused epilogue ask of a design."""
     is_wgmma, (_, y_block) = design.family == Family.wgmma, design.scale_blocks(type)
     rules = {"a design has finishers if and only if its epilogue is fused": bool(design.finishers) == bool(type.fused)}
+    if design.wave:
+        rules["a split tail needs wgmma, slices, and no split inside the cluster"] = (
+            is_wgmma and design.slices > 1 and design.cluster_k == 1
+        )
+    if design.narrow:
+        rules["narrow strips need wgmma, and one y whose K is not contiguous"] = (
+            is_wgmma and type.products == 1 and not design.k_major(type)[1]
+        )
+        rules["narrow strips are 16 or 32 wide"] = design.y_line_bytes in (32, 64)
     if promotes(type) and is_wgmma:
         widest = 64 if y_block == 1 else 128 if y_block else 160
         rules[f"sums that are promoted to f32 fit in registers for tiles up to {widest} wide"] = design.tile_y <= widest

@@ -88,12 +88,15 @@ class Binding:
 
     def _sum_step(self, support: driver.Module, slices: int) -> Step:
         plan = self._plan
+        summed = plan.partials if slices else plan.outputs
         template = arguments.slices(plan.problem.type.compute)(
-            _result(plan), divisor(plan.patches_x), divisor(plan.patches_y), plan.patches, slices
+            _result(plan), divisor(summed.x), divisor(summed.y), summed.size, slices
         )
+        if slices and plan.design.wave:
+            template.schedule, template.tail = schedule(plan), _tail(plan)
         ways = min(ceil_div(plan.slices, 8), _SUM_WARPS)  # a warp loads 8 slices at once
-        patches = max(1, min(_SUM_WARPS // ways, ceil_div(plan.patches, self._card.sm_count)))
-        places, grid = _result_places(plan, slices > 0), ceil_div(plan.patches, patches)
+        patches = max(1, min(_SUM_WARPS // ways, ceil_div(summed.size, self._card.sm_count)))
+        places, grid = _result_places(plan, slices > 0), ceil_div(summed.size, patches)
         return self._spread_step(support, "sum_slices", template, places, grid, (32, ways, patches))
 
     def _kernel(self, gemm: driver.Module) -> driver.Function:
@@ -132,6 +135,7 @@ class Binding:
             aligned_d=_stores_by_map(plan),
             prefetch_steps=design.prefetch,
             start_next_early=design.start_next_early,
+            tail=_tail(plan),
         )
         if design.cluster_k > 1:
             clusters = plan.items
@@ -156,8 +160,8 @@ class BoundSolution(Binding):
         self._is_integer = plan.problem.type.compute.is_integer
         self._copy: Step | None = None
         self._multiplying: list[Step] = []
-        self._scaling = [self._sum_step(support, 0)] if plan.patches else []  # D = beta C
-        if plan.patches and plan.steps:
+        self._scaling = [self._sum_step(support, 0)] if plan.outputs.size else []  # D = beta C
+        if plan.outputs.size and plan.steps:
             self._copy, x, y = self._operands(support)
             self._multiplying = [self._copy] if self._copy else []
             gemm_step = self._hopper_step if plan.design.family == Family.wgmma else self._multistage_step
@@ -213,8 +217,8 @@ class BoundGroups(Binding):
         self, gpu: driver.Device, card: Card, plan: LaunchPlan, gemm: driver.Module, support: driver.Module
     ) -> None:
         super().__init__(gpu, card, plan)
-        self._steps = [self._sum_step(support, 0)] if plan.patches else []  # Without any K, D is zero.
-        if plan.patches and plan.steps:
+        self._steps = [self._sum_step(support, 0)] if plan.outputs.size else []  # Without any K, D is zero.
+        if plan.outputs.size and plan.steps:
             copy, x, y = self._operands(support)
             self._steps = [step for step in (copy, self._hopper_step(gemm, x, y)) if step]
 
@@ -228,7 +232,7 @@ def _result_places(plan: LaunchPlan, with_partials: bool) -> dict[str, Place]:
 
 
 def _result(plan: LaunchPlan) -> ctypes.Structure:
-    problem = plan.problem
+    problem, partials = plan.problem, plan.partials
     return arguments.result(problem.type.compute)(
         ldd=problem.ldd,
         ldc=problem.ldc,
@@ -236,9 +240,9 @@ def _result(plan: LaunchPlan) -> ctypes.Structure:
         stride_c=problem.stride_c,
         extent_x=plan.extent_x,
         extent_y=plan.extent_y,
-        batches=problem.results,
-        patches_x=plan.patches_x,
-        patches_y=plan.patches_y,
+        batches=partials.batches,
+        patches_x=partials.x,
+        patches_y=partials.y,
         alpha=1,
     )
 
@@ -248,7 +252,15 @@ def _source(plan: LaunchPlan, operand: Operand, first_users: int, users: int) ->
     return arguments.Source(divisor(first_users), operand.matrices > 1, read_once)
 
 
+def _tail(plan: LaunchPlan) -> ctypes.Structure:
+    design, tiles = plan.design, divisor(plan.tiles - plan.whole_tiles)
+    extents = design.tile_x * design.cluster_x, design.tile_y * design.cluster_y
+    return arguments.Tail(plan.whole_tiles, tiles, *divmod(plan.steps, plan.slices), *extents)
+
+
 def schedule(plan: LaunchPlan) -> ctypes.Structure:
+    if plan.design.wave:
+        return arguments.schedule(plan.items, plan.tiles_x, plan.tiles_y, plan.band, plan.steps)
     # Interleaved slices read neighbouring lines at the same time, which suits DRAM.
     step_gap = plan.slices if plan.design.cluster_k == 1 else 1
     return arguments.schedule(
@@ -295,7 +307,9 @@ def tensor_maps(plan: LaunchPlan, x: Place, y: Place) -> dict[str, Place]:
     square = LINE_BYTES // type.input.size
     of_x, of_y = (_in_windows(each, design.tile_k) if type.grouped == Grouping.k else each for each in (plan.x, plan.y))
     x = x._replace(encode=_encoder(of_x, (design.tile_x if x_k_major else square) // design.cluster_y))
-    y = y._replace(encode=_encoder(of_y, (plan.width if y_k_major else square) // design.cluster_x))
+    y = y._replace(
+        encode=_encoder(of_y, (plan.width if y_k_major else square) // design.cluster_x, design.y_line_bytes)
+    )
     d = Place(D, encode=_encoder(Operand.of(plan.problem.d), 64)) if _stores_by_map(plan) else x
     return {"map_x": x, "map_y": y, "map_d": d}
 
@@ -305,7 +319,7 @@ def _in_windows(operand: Operand, lines: int) -> Operand:
     return dataclasses.replace(operand, lines=lines, matrices=operand.lines, stride=operand.ld)
 
 
-def _encoder(operand: Operand, box_lines: int) -> Callable[[int], bytes]:
+def _encoder(operand: Operand, box_lines: int, line_bytes: int = LINE_BYTES) -> Callable[[int], bytes]:
     size = operand.source.dtype.size
     # As TFLOAT32, values are rounded on their way in. wgmma would truncate them.
     element = "TFLOAT32" if operand.source.dtype == DType.tf32 else f"UINT{8 * size}"
@@ -313,10 +327,10 @@ def _encoder(operand: Operand, box_lines: int) -> Callable[[int], bytes]:
     layout = (
         [cu.cuuint64_t(extent) for extent in (operand.length, operand.lines, operand.matrices)],
         [cu.cuuint64_t(elements * size) for elements in (operand.ld, operand.stride)],
-        [cu.cuuint32_t(extent) for extent in (LINE_BYTES // size, box_lines, 1)],
+        [cu.cuuint32_t(extent) for extent in (line_bytes // size, box_lines, 1)],
         [cu.cuuint32_t(1)] * 3,
         cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{line_bytes}B"),
         cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )

@@ -116,9 +116,10 @@ def _c_clocks(plan: LaunchPlan, costs: Costs) -> float:
 def _loop_clocks(plan: LaunchPlan, card: Card, costs: Costs, rounds: int, together: int) -> list[float]:
     """The main loop's time under each limit alone: the MMAs, an SM's load bandwidth, the pipeline's depth, and L2."""
     design, problem = plan.design, plan.problem
-    steps = rounds * ceil_div(plan.steps, plan.parts)
+    whole_rounds = ceil_div(plan.whole_tiles, design.wave or 1)
+    steps = whole_rounds * plan.steps + (rounds - whole_rounds) * ceil_div(plan.steps, plan.parts)
     pulled = _loaded_bytes(plan, costs.multicast_share)
-    l2_bytes = plan.items // plan.slices * design.multicast_size * plan.steps * pulled
+    l2_bytes = plan.tiles * design.multicast_size * plan.steps * pulled
     step_clocks = max(_mma_clocks(design, problem.type, card, costs), costs.step_clocks / together)
     latency = costs.load_clocks + costs.dram_clocks * min(_bytes(problem) / l2_bytes, 1)
     return [

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 from rooftune.gemm.nvidia.design import LINE_BYTES, PATCH_X, PATCH_Y, Design, ceil_div, round_up
 from rooftune.gemm.problem.definition import ALIGNMENT, Grouping, Matrix, Problem
@@ -11,6 +11,19 @@ from rooftune.gemm.problem.epilogue import Extent
 # Kernels count elements along one index, items, patches and copied pieces in 31 bits, with room for a last tile.
 LARGEST_COUNT = 2**31 - 2**20
 _WORKSPACE_ALIGNMENT = 256
+_MOST_TAIL_WAVES = 2  # This bounds the workspace at sizes that a design was not made for.
+
+
+class Patches(NamedTuple):
+    """A batch of matrices, counted in the patches in which warps hold their sums."""
+
+    x: int
+    y: int
+    batches: int
+
+    @property
+    def size(self) -> int:
+        return self.x * self.y * self.batches
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,10 +90,27 @@ class LaunchPlan:
         elif type.grouped == Grouping.k and self.steps:
             self.steps = ceil_div(self.steps + problem.batch // 2, max(problem.batch, 1))
         self.slices = max(1, min(design.slices, self.steps // design.cluster_k))  # none may be empty
+        self.tiles = self.tiles_x * self.tiles_y * problem.results
+        self.whole_tiles = 0  # those that come before a split tail
+        if design.wave:
+            tail = self.tiles % design.wave
+            self.slices = min(self.slices, _MOST_TAIL_WAVES * design.wave // tail) if tail else 1
+            self.whole_tiles = self.tiles - tail * (self.slices > 1)
         self.parts = self.slices * design.cluster_k
-        self.items = self.tiles_x * self.tiles_y * self.slices * problem.results
-        self.patches_x, self.patches_y = ceil_div(self.extent_x, PATCH_X), ceil_div(self.extent_y, PATCH_Y)
-        self.patches = self.patches_x * self.patches_y * problem.results
+        self.items = self.whole_tiles + (self.tiles - self.whole_tiles) * self.slices
+
+    @property
+    def outputs(self) -> Patches:
+        return Patches(ceil_div(self.extent_x, PATCH_X), ceil_div(self.extent_y, PATCH_Y), self.problem.results)
+
+    @property
+    def partials(self) -> Patches:
+        """One slice of the partial sums. Those of a tail are a batch of its tiles."""
+        design = self.design
+        if not design.wave:
+            return self.outputs
+        x, y = design.tile_x * design.cluster_x // PATCH_X, design.tile_y * design.cluster_y // PATCH_Y
+        return Patches(x, y, self.tiles - self.whole_tiles)
 
     @property
     def band(self) -> int:
@@ -90,7 +120,7 @@ class LaunchPlan:
     @property
     def partial_bytes(self) -> int:
         patch_bytes = PATCH_X * PATCH_Y * self.problem.type.compute.size
-        return self.slices * self.patches * patch_bytes if self.slices > 1 else 0
+        return self.slices * self.partials.size * patch_bytes if self.slices > 1 else 0
 
     @property
     def copy_bytes(self) -> int:
@@ -124,7 +154,7 @@ class LaunchPlan:
             self.extent_y,
             self.problem.k,
             self.items * self.design.cluster,
-            self.patches,
+            self.outputs.size,
         )
         if self.problem.type.grouped == Grouping.n:  # Ends that are out of order can give every group all rows.
             counts += (self.problem.batch * self.items,)

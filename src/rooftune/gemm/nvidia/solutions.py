@@ -72,7 +72,7 @@ class CudaGenerator:
                 return f"this version of rooftune has no parameter {name}"
             if (
                 type(value) is int
-                and not (0 if name in ("prefetch", "finishers") else 1) <= value <= _LARGEST_PARAMETER
+                and not (0 if name in ("prefetch", "finishers", "wave") else 1) <= value <= _LARGEST_PARAMETER
             ):
                 return f"{name} is {value}"
         misnamed = "" if design.name == solution.name else f"they are those of {design.name}"

@@ -100,7 +100,8 @@ def entry_name(design: Design, type: ProblemType) -> str:
     if design.family == Family.multistage:
         name += f"_w{design.warps_x}x{design.warps_y}_s{design.stages}"
     name += f"_f{design.finishers}" * bool(design.finishers)
-    return name + "_swap" * design.swap + "_clustersum" * (design.cluster_k > 1) + "_lean" * design.lean
+    name += "_swap" * design.swap + "_clustersum" * (design.cluster_k > 1) + "_tail" * bool(design.wave)
+    return name + "_lean" * design.lean + "_narrow" * design.narrow
 
 
 def gemm_kernel(design: Design, type: ProblemType) -> KernelSource:
@@ -116,6 +117,7 @@ def gemm_kernel(design: Design, type: ProblemType) -> KernelSource:
     constants |= dict(zip(("X_BLOCK", "Y_BLOCK"), design.scale_blocks(type), strict=True))
     constants |= {"CLUSTER_SUM": design.cluster_k > 1, "STAGED_EPILOGUE": design.has_staged_epilogue(type)}
     constants |= {"STAGING_BYTES": design.staging_bytes(type), "X_IN_REGISTERS": design.x_in_registers(type)}
+    constants |= {"SPLIT_TAIL": design.wave > 0, "Y_LINE_BYTES": design.y_line_bytes}
     if type.fused:
         constants |= {"FINISHERS": design.finishers}
         constants |= dict(

@@ -19,6 +19,7 @@ _MOST_ALIKE = 4
 _MOST_MIRRORED = 6  # Only the best few designs are also tried with M and N swapped at an equal estimate.
 _MOST_STAGES = 20
 _LONG_US = 100  # A kernel of at least this duration reaches the power limit while it is timed.
+_LEAST_TAIL_STEPS, _MOST_TAIL_SLICES = 4, 32
 _MULTICAST_SHAPES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
 _MULTISTAGE_SIDES = (16, 32, 64, 128, 256)
 
@@ -44,7 +45,7 @@ def shortlist(problem: Problem, card: Card) -> list[Design]:
             design.cluster_k > 1,
             design.slices > 1,
         )
-        kind += (design.finishers,)
+        kind += (design.finishers, design.wave > 0, design.narrow)
         seen[kind] += 1
         if seen[kind] <= _MOST_ALIKE and times[design] <= _SLOWEST * times[ranked[0]]:
             kept.append(design)
@@ -58,10 +59,10 @@ def designs(problem: Problem, card: Card) -> list[Design]:
 
 def variants(design: Design, problem: Problem, card: Card) -> list[Design]:
     """The best of the designs that differ only in what a launch can choose: the cluster, the split and the stages."""
-    plain = replace(design, cluster_x=1, cluster_y=1, cluster_k=1, slices=1, start_next_early=False)
+    plain = replace(design, cluster_x=1, cluster_y=1, cluster_k=1, slices=1, wave=0, start_next_early=False)
     shapes = _MULTICAST_SHAPES if design.family == Family.wgmma else _MULTICAST_SHAPES[:1]
     split = (each for x, y in shapes for each in _splits(replace(plain, cluster_x=x, cluster_y=y), problem, card))
-    alike = [each for each in split if (each.cluster_k > 1) == (design.cluster_k > 1)]
+    alike = [each for each in split if (each.cluster_k > 1, each.wave > 0) == (design.cluster_k > 1, design.wave > 0)]
     if design.family == Family.wgmma:
         stages = min(design.most_stages(problem.type, card), _MOST_STAGES)
         alike = [replace(each, stages=stages, prefetch=max(2, stages // 3)) for each in alike]
@@ -114,8 +115,9 @@ def _wgmma_designs(problem: Problem, card: Card) -> Iterator[Design]:
                 continue
             tile = Design(family=Family.wgmma, tile_x=tile_x, tile_y=tile_y, tile_k=line, stages=2, swap=swap)
             tile = replace(tile, cluster_x=cluster_x, cluster_y=cluster_y, finishers=finishing)
-            for design in _splits(tile, problem, card):
-                yield from _pipelines(design, problem, card)
+            for narrow in (False, True) if tile.loaded_y(type) > tile_y and tile_y % 16 == 0 else (False,):
+                for design in _splits(replace(tile, narrow=narrow), problem, card):
+                    yield from _pipelines(design, problem, card)
 
 
 def _widths(extent: int, type: ProblemType) -> list[int]:
@@ -135,7 +137,10 @@ def _splits(design: Design, problem: Problem, card: Card) -> Iterator[Design]:
     yield design
     plan = LaunchPlan(design, problem)
     blocks = max(plan.items * design.multicast_size, 1)
-    if 2 * blocks > card.sm_count or problem.type.fused or problem.type.grouped:
+    if problem.type.fused or problem.type.grouped:
+        return
+    if 2 * blocks > card.sm_count:
+        yield from _split_tails(plan, card)
         return
     yield replace(design, slices=max(1, min(card.sm_count // blocks, plan.steps // 2)))
     if design.family != Family.wgmma:
@@ -149,10 +154,24 @@ def _splits(design: Design, problem: Problem, card: Card) -> Iterator[Design]:
             yield replace(design, cluster_k=cluster_k, slices=slices)
 
 
+def _split_tails(plan: LaunchPlan, card: Card) -> Iterator[Design]:
+    """The design with K split in the tiles of its last wave, where that wave would leave many SMs idle for long."""
+    design = plan.design
+    # How many larger clusters or smaller blocks run at once is not the same on all GPUs of a model.
+    if design.family != Family.wgmma or design.cluster > 2 or design.register_blocks(plan.problem.type) > 1:
+        return
+    wave = card.sm_count // design.cluster
+    if tail := plan.tiles % wave:
+        most = min(plan.steps // _LEAST_TAIL_STEPS, _MOST_TAIL_SLICES)
+        slices = min(wave // tail if 2 * tail <= wave else 3 if 3 * tail <= 2 * wave else 1, most)
+        if slices > 1:
+            yield replace(design, slices=slices, wave=wave)
+
+
 def _pipelines(design: Design, problem: Problem, card: Card) -> Iterator[Design]:
     """The design with all the stages that fit, and with fewer, which leaves room for a block of the next kernel."""
     plan, lean = LaunchPlan(design, problem), replace(design, lean=True)
-    steps = ceil_div(plan.steps, plan.parts)
+    steps = plan.steps if plan.whole_tiles else ceil_div(plan.steps, plan.parts)
     is_tiny = steps <= 2 and 2 * plan.items * design.cluster <= card.sm_count
     for resident in range(1, 2 if would_crowd(plan, card) else design.register_blocks(problem.type) + 1):
         stages, lean_stages = (each.most_stages(problem.type, card, resident) for each in (design, lean))

@@ -17,6 +17,7 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
     const Place corner = {first_x(work), work.tile_y * TILE_Y, GROUPING == Grouping::n ? 0 : work.batch, work.slice};
     const int group_end = work.end;
     const Place own = {corner.x + 16 * warp, corner.y, corner.batch, corner.slice};
+    const bool is_split = SPLIT_TAIL ? item >= arguments.tail.first : result.partials != nullptr;
     const bool is_last = CLUSTER_SUM || (item += cluster_count()) >= rank.items(arguments);
     // With more steps than stages, the first consumer cannot finish another tile before the second has paused.
     const bool leads = MAY_LEAD && work.steps > max(arguments.stages, StagedEpilogue::CHUNKS + MOST_LEAD);
@@ -33,7 +34,7 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
         do epilogue.store_chunk(result, arguments.map_d, arguments.aligned_d);
         while (epilogue.chunks_left() >= work.steps - step);
       }
-      if (StagedEpilogue::fetches_c(result)) epilogue.fetch_c(result, own);
+      if (!is_split && StagedEpilogue::fetches_c(result)) epilogue.fetch_c(result, own);
     }
     const int pause = leads && warp >= 4 ? work.steps - min(is_last ? MOST_LEAD : 1, arguments.stages - 1) : -1;
 #pragma unroll 1
@@ -50,10 +51,11 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
       if constexpr (!OWN_INBOX) sync_cluster();  // After this, no block reads its stages.
       sum.exchange(sums, warp);
       sum.store(result, corner, warp);
+    } else if (is_split) {
+      const int x = rank.x * TILE_X + 16 * warp, y = rank.y * TILE_Y;
+      result.store_partials(sums, own, SPLIT_TAIL ? arguments.tail.partials(item - cluster_count(), x, y) : own);
     } else if constexpr (!STAGED_EPILOGUE) {
-      result.store(sums, own);
-    } else if (result.partials) {
-      result.store_partials(sums, own);
+      result.store_final(sums, own);
     } else {
       result.scale(sums, own);
       if (StagedEpilogue::fetches_c(result)) epilogue.add_fetched_c(sums, result.beta);

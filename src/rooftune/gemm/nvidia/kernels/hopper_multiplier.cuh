@@ -5,7 +5,7 @@ class Fragments {
  public:
   INLINE explicit Fragments(int warp) : starts_high(lane_index() >= 16) {
     const int x = warp % 2 * 16 + lane_index() / 4, k = lane_index() % 4 + 4 * starts_high;
-    first = warp / 2 * LayerX::SQUARE_BYTES + k * 128 + (x / 4 ^ k) * 16 + x % 4 * 4;
+    first = warp / 2 * LayerX::STRIP_BYTES + k * 128 + (x / 4 ^ k) * 16 + x % 4 * 4;
   }
 
   INLINE uint4 load(int stage, int start) const {

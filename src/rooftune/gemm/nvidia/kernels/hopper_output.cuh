@@ -27,7 +27,7 @@ class StagedEpilogue {
   // Whether C is a whole matrix that `fetch_c` can read.
   static INLINE bool fetches_c(const Result& result) {
     const bool is_aligned = (u64(result.c) / 2 | result.ldc | result.stride_c | result.extent_y) % 8 == 0;
-    return SWAP && GROUPING == Grouping::none && result.beta != 0 && result.ldc && !result.partials && is_aligned;
+    return SWAP && GROUPING == Grouping::none && result.beta != 0 && result.ldc && is_aligned;
   }
 
   // Once the previous tile has left, its registers take the warp's part of C, which so arrives during the last steps.

@@ -5,7 +5,7 @@
 
 // A block's share of the loads of x or y: several blocks may need the same tile, and then each sends a part to all.
 template <bool IS_X> class Loader {
-  using Layout = Layer<IS_X ? TILE_X : WIDTH, IS_X ? X_K_MAJOR : Y_K_MAJOR>;
+  using Layout = Layer<IS_X ? TILE_X : WIDTH, IS_X ? X_K_MAJOR : Y_K_MAJOR, IS_X ? 128 : Y_LINE_BYTES>;
   static constexpr int MATRICES = IS_X ? 1 : PRODUCTS;
 
  public:

@@ -151,16 +151,16 @@ template <int PENDING> INLINE void wait_for_mmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-// The high half of a matrix descriptor: groups of eight lines follow one another, in the 128-byte swizzle.
-constexpr u64 SWIZZLED = u64(8 * 128 / 16) << 32 | 1ull << 62;
+// The high half of a matrix descriptor: groups of eight lines follow one another, in a swizzle as wide as a line.
+template <int BYTES> constexpr u64 SWIZZLED = u64(8 * BYTES / 16) << 32 | u64(BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3) << 62;
 
 // sums = X Y, plus sums if `keep`, over 32 bytes of K. PTX names each register of the sums, so the instantiation
 // spells the instruction and its list of operands for the tile's width. It also decides which of these two is used.
 template <int COLUMNS> INLINE void multiply(Patch (&sums)[COLUMNS], u32 x, u32 y, bool keep) {
-  asm volatile(WGMMA : WGMMA_SUMS : "l"(SWIZZLED | y), "r"(int(keep)), "l"(SWIZZLED | x));
+  asm volatile(WGMMA : WGMMA_SUMS : "l"(SWIZZLED<Y_LINE_BYTES> | y), "r"(int(keep)), "l"(SWIZZLED<128> | x));
 }
 template <int COLUMNS> INLINE void multiply(Patch (&sums)[COLUMNS], uint4 x, u32 y, bool keep) {
-  asm volatile(WGMMA : WGMMA_SUMS : "l"(SWIZZLED | y), "r"(int(keep)), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
+  asm volatile(WGMMA : WGMMA_SUMS : "l"(SWIZZLED<Y_LINE_BYTES> | y), "r"(int(keep)), "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w));
 }
 
 // Keeps the compiler from moving a use of the sums ahead of the wait for them.

@@ -5,12 +5,14 @@
 //   CONSUMERS, TILE_Y        a block's tile is 64 CONSUMERS by TILE_Y
 //   TILE_K                   the depth of a stage, in whole lines of 128 bytes
 //   X_K_MAJOR, Y_K_MAJOR     whether K is the contiguous index of the operand
+//   Y_LINE_BYTES             the width of y's swizzle. Under 128, y is not K-major, and so is loaded in narrower strips.
 //   X_IN_REGISTERS           the consumers transpose x, of TF32, as they load it
 //   PROMOTE                  the FP8 products of each 128 values of K are summed apart, and then added in f32
 //   X_BLOCK, Y_BLOCK         the values of x or y that share a block scale, or 0 if there are none
 //   PRODUCTS                 2 if the second half of a tile along y is of a second matrix
 //   GROUPING                 the index that is divided among groups. N is x.
 //   CLUSTER_SUM              blocks of a cluster split K. The grid then has a cluster for each item.
+//   SPLIT_TAIL               K is split only in the tiles of tail.cuh
 //   STAGED_EPILOGUE          outputs are stored through StagedEpilogue
 //   STAGING_BYTES            of shared memory, for the epilogue
 // The number of stages and the cluster's shape are arguments, so that trying them needs no compiler.
@@ -19,6 +21,7 @@ constexpr int MOST_STAGES = 32;
 
 #include "schedule.cuh"
 #include "result.cuh"
+#include "tail.cuh"
 #include "hopper_ptx.cuh"
 
 constexpr int COLUMNS = TILE_Y / 8;       // patches that a consumer warp holds
@@ -31,13 +34,13 @@ constexpr int LAYERS = TILE_K / LINE;
 #include "hopper_scales.cuh"
 
 // LINE values of K of an operand's tile, in shared memory. K-major, it is a line for each x (or y). Otherwise it is
-// a square for each LINE of them, with a line for each k.
-template <int EXTENT, bool K_MAJOR> struct Layer {
-  static constexpr int SQUARES = ceil_div(EXTENT, LINE);
-  static constexpr int SQUARE_BYTES = LINE * 128;
-  static constexpr int BYTES = K_MAJOR ? EXTENT * 128 : SQUARES * SQUARE_BYTES;
+// a strip for each LINE_BYTES of them, with a line for each k.
+template <int EXTENT, bool K_MAJOR, int LINE_BYTES> struct Layer {
+  static constexpr int STRIP = LINE_BYTES / sizeof(Input), STRIPS = ceil_div(EXTENT, STRIP);
+  static constexpr int STRIP_BYTES = LINE * LINE_BYTES;
+  static constexpr int BYTES = K_MAJOR ? EXTENT * 128 : STRIPS * STRIP_BYTES;
   static constexpr int LINES = K_MAJOR ? EXTENT : LINE;
-  static constexpr int MMA_BYTES = K_MAJOR ? 32 : SQUARE_BYTES / 4;  // from one wgmma's values of K to the next one's
+  static constexpr int MMA_BYTES = K_MAJOR ? 32 : STRIP_BYTES / 4;  // from one wgmma's values of K to the next one's
 
   // Calls visit(offset in the layer, box) for the boxes of the tensor map that begin at `line`.
   template <class Visit> static INLINE void for_each_box(int start, int k, int batch, int line, Visit visit) {
@@ -45,16 +48,16 @@ template <int EXTENT, bool K_MAJOR> struct Layer {
       visit(line * 128, Box{k, start + line, batch});
     } else {
 #pragma unroll
-      for (int i = 0; i < SQUARES; ++i) visit(i * SQUARE_BYTES + line * 128, Box{start + LINE * i, k + line, batch});
+      for (int i = 0; i < STRIPS; ++i) visit(i * STRIP_BYTES + line * LINE_BYTES, Box{start + STRIP * i, k + line, batch});
     }
   }
 
-  // The low half of wgmma's matrix descriptor, in units of 16 bytes: the address, and the distance between squares.
-  static INLINE u32 descriptor(u32 address) { return (address & 0x3ffff) / 16 | (K_MAJOR ? 1 : SQUARE_BYTES / 16) << 16; }
+  // The low half of wgmma's matrix descriptor, in units of 16 bytes: the address, and the distance between strips.
+  static INLINE u32 descriptor(u32 address) { return (address & 0x3ffff) / 16 | (K_MAJOR ? 1 : STRIP_BYTES / 16) << 16; }
 };
 
-using LayerX = Layer<TILE_X, X_K_MAJOR>;
-using LayerY = Layer<TILE_Y, Y_K_MAJOR>;
+using LayerX = Layer<TILE_X, X_K_MAJOR, 128>;
+using LayerY = Layer<TILE_Y, Y_K_MAJOR, Y_LINE_BYTES>;
 
 // Shared memory: the barriers, the buffers of StagedEpilogue or a small inbox of ClusterSum, and the stages. Each is
 // aligned to the swizzle's period.
@@ -84,6 +87,7 @@ struct Arguments {
   int start_next_early;  // let the next kernel start at once, and not after the last load
   Groups groups;
   BlockScales scales_x, scales_y;
+  Tail tail;
 };
 
 // A block's place in its cluster. Blocks that differ only in x or y form a multicast group and share loads.
@@ -110,6 +114,7 @@ struct ClusterRank {
 
   INLINE Work work(const Arguments& arguments, int item) const {
     Work work = GROUPING == Grouping::n ? arguments.groups.locate(item, arguments.schedule.steps)
+                : SPLIT_TAIL            ? arguments.tail.locate(arguments.schedule, item)
                                         : arguments.schedule.locate(item, k, arguments.cluster_k.value);
     if constexpr (GROUPING == Grouping::k) arguments.groups.limit_k(work);
     work.tile_x = work.tile_x * arguments.cluster_x.value + x;

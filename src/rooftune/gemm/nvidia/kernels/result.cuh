@@ -62,8 +62,8 @@ struct Result {
   const Output* c;
   Patch* partials;  // if not null, K is split: sums go here, and the kernel `sum_slices` makes D of them
   i64 ldd, ldc, stride_d, stride_c;
-  int extent_x, extent_y, batches;
-  int patches_x, patches_y;
+  int extent_x, extent_y;
+  int batches, patches_x, patches_y;  // of one slice of the partial sums
   Sum alpha, beta;
   Factors factors_x, factors_y;
 
@@ -156,8 +156,8 @@ struct Result {
     }
   }
 
-  template <int COLUMNS> INLINE void store_partials(Patch (&row)[COLUMNS], Place place) const {
-    Patch* first = partial(place);
+  template <int COLUMNS> INLINE void store_partials(Patch (&row)[COLUMNS], Place place, Place in_workspace) const {
+    Patch* first = partial(in_workspace);
     const int room = place.x < extent_x ? extent_y - place.y : 0;
 #pragma unroll
     for (int column = 0; column < COLUMNS; ++column) {
@@ -175,7 +175,7 @@ struct Result {
   }
 
   template <int COLUMNS> INLINE void store(Patch (&row)[COLUMNS], Place place) const {
-    if (partials) store_partials(row, place);
+    if (partials) store_partials(row, place, place);
     else store_final(row, place);
   }
 };

@@ -1,6 +1,8 @@
 // The kernels that may run before and after a GEMM kernel. Parameters: Input, and those of result.cuh.
 
+#include "schedule.cuh"
 #include "result.cuh"
+#include "tail.cuh"
 
 constexpr int COPY_THREADS = 256, PIECES_PER_THREAD = 4;
 
@@ -71,6 +73,8 @@ struct Slices {
   Result result;
   Divisor patches_x, patches_y;
   int patches, count;
+  Schedule schedule;  // These two are set if only the tiles of a tail are split.
+  Tail tail;
 };
 
 // Makes D from the partial sums of a split K, or with no slices from C alone. A block is 32 lanes, by the warps that
@@ -80,12 +84,15 @@ extern "C" __global__ void __launch_bounds__(512) sum_slices(const __grid_consta
   const int patch = blockIdx.x * blockDim.z + threadIdx.z, way = threadIdx.y, ways = blockDim.y;
   const auto [row, x] = slices.patches_x.divide(patch);
   const auto [batch, y] = slices.patches_y.divide(row);
+  const Place kept = {16 * x, 8 * y, batch, 0};
+  const Place place = slices.tail.extent_x ? slices.tail.in_output(slices.schedule, kept) : kept;
+  const bool is_inside = patch < slices.patches && place.x < slices.result.extent_x && place.y < slices.result.extent_y;
   let_next_kernel_start();
   wait_for_earlier_kernels();
 
   Patch total[1] = {};
-  const int count = patch < slices.patches ? slices.count : 0;
-  const Patch* partials = slices.result.partial({16 * x, 8 * y, batch, 0});
+  const int count = is_inside ? slices.count : 0;
+  const Patch* partials = slices.result.partial(kept);
   for (int first = way; first < count; first += 8 * ways) {
     Patch parts[8];  // All loads are issued before the first is used.
 #pragma unroll
@@ -99,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(512) sum_slices(const __grid_consta
   Patch(*own)[32] = subtotals + threadIdx.z * ways;
   own[way][lane_index()] = total[0];
   __syncthreads();
-  if (way > 0 || patch >= slices.patches) return;
+  if (way > 0 || !is_inside) return;
   for (int other = 1; other < ways; ++other) total[0] += own[other][lane_index()];
-  slices.result.store_final(total, {16 * x, 8 * y, batch, 0});
+  slices.result.store_final(total, place);
 }
