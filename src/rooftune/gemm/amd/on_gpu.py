@@ -1,6 +1,5 @@
 """Launches, validates and times solutions through HIP."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -32,6 +31,7 @@ from rooftune.gemm.native.packing import Geometry, Vendor, pack, packed_step
 from rooftune.gemm.native.templates import Capture, Dispatch, Kernel, templates
 from rooftune.gemm.problem.definition import Problem
 from rooftune.gemm.reference import GUARD_BYTES, epilogue_arguments
+from rooftune.gemm.samples import median_and_spread
 from rooftune.gemm.scattered import operands_of
 from rooftune.hip.runtime import Buffer, Event, Gpu, HipError, HipFunction, Module
 
@@ -174,7 +174,7 @@ class HipBench:
         return Rocblas()
 
     def _time(self, callers: Sequence[Callable[[], None]], seconds: float) -> Sequence[Timing]:
-        """Each sample is one call on cold caches. The first round is a warm-up."""
+        """Each sample is one call on cold caches."""
         deadline = time.monotonic() + seconds
         samples: list[list[float]] = [[] for _ in callers]
         with Event() as start, Event() as end:
@@ -187,8 +187,7 @@ class HipBench:
                     times.append(end.seconds_since(start) * 1e6)
                 if turn >= _FEWEST_ROUNDS and time.monotonic() >= deadline:
                     break
-        quartiles = (statistics.quantiles(times[1:], method="inclusive") for times in samples)
-        return [Timing(median, (high - low) / max(median, _LEAST_US)) for low, median, high in quartiles]
+        return [Timing(*median_and_spread(times)) for times in samples]
 
     def _run(self, launch: GemmLaunch) -> None:
         at, problem, workspace = self._at, self._operands.problem, self._workspace.address + GUARD_BYTES

@@ -17,6 +17,7 @@ from rooftune.gemm.nvidia.fused.checker import FusionChecker
 from rooftune.gemm.nvidia.launchers import CudaLauncher
 from rooftune.gemm.nvidia.source import check_kernel, compile_kernel
 from rooftune.gemm.problem.definition import Problem
+from rooftune.gemm.samples import median_and_spread
 
 _CACHES_BETWEEN_USES = 2  # the traffic between two uses of one copy of the inputs, in sizes of L2
 _MOST_CALLS = 64  # in one graph
@@ -141,9 +142,7 @@ class CudaBench:
                 if turn >= _FEWEST_ROUNDS and time.monotonic() >= deadline:
                     break
             medians = [statistics.median(values) if values else None for values in readings.values()]
-            # The first round is a warm-up.
-            quartiles = (statistics.quantiles(replay.samples_us[1:], method="inclusive") for replay in replays)
-            return [Timing(median, (high - low) / median, *medians) for low, median, high in quartiles]
+            return [Timing(*replay.call_us_and_spread(), *medians) for replay in replays]
 
     def _check_kernels(self, problem: Problem) -> Module:
         binary = compile_kernel(check_kernel(problem.type), self._launcher.card.target)
@@ -174,7 +173,7 @@ class _Replay:
 
     def __init__(self, graph: Graph, calls: int, start: Event, end: Event) -> None:
         self._graph, self._calls, self._start, self._end = graph, calls, start, end
-        self.samples_us: list[float] = []
+        self._samples_us: list[float] = []
 
     def enqueue(self, checker: BaseChecker, eviction: Buffer, stream: int) -> None:
         checker.read_through(eviction)  # this also keeps the GPU busy while the host submits the graph
@@ -183,4 +182,8 @@ class _Replay:
         self._end.record(stream)
 
     def collect(self) -> None:
-        self.samples_us.append(self._end.seconds_since(self._start) * 1e6 / self._calls)
+        self._samples_us.append(self._end.seconds_since(self._start) * 1e6)
+
+    def call_us_and_spread(self) -> tuple[float, float]:
+        median, spread = median_and_spread(self._samples_us)
+        return median / self._calls, spread

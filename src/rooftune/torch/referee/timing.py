@@ -1,11 +1,12 @@
 """Times calls on a GPU, taking turns."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
+
+from rooftune.gemm.samples import median_and_spread
 
 _SECONDS = 0.25  # long enough for the clock to settle under the power limit
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 400
@@ -41,7 +42,7 @@ def time_sides(sides: Sequence[Callable[[], object]]) -> list[Times]:
             own.append(start.elapsed_time(end) * 1000)
         if turn >= _FEWEST_ROUNDS and time.monotonic() > deadline:
             break
-    return [Times(statistics.median(own[1:]), host) for own, host in zip(samples, host_us, strict=True)]
+    return [Times(median_and_spread(own)[0], host) for own, host in zip(samples, host_us, strict=True)]
 
 
 def _host_us(side: Callable[[], object]) -> float:
