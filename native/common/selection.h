@@ -20,6 +20,7 @@ public:
 
   bool has_kernel(const std::string &mangled_name);
   bool has_dispatch(uint64_t id) const;
+  bool has_numbers() const { return !ranges_.empty(); }
 
   // The windows of the options are the tracer's, which is preloaded for them. The program's own are followed here.
   bool is_in_window() const;

@@ -140,6 +140,11 @@ void start(Spool &spool, const std::string &folder) {
 } // namespace
 } // namespace rooftune::counters
 
+// src/rooftune/torch/detail/tracer.py calls it with 1 as an autotuner starts, and with -1 as it ends.
+extern "C" __attribute__((visibility("default"))) void rooftune_count_trials(int begun) {
+  rooftune::counters::Recorder::count_trials(begun);
+}
+
 extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
   std::string folder = rooftune::setting("ROOFTUNE_COUNTERS");
   if (folder.empty() || rooftune::counters::guest)

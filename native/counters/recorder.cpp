@@ -50,6 +50,7 @@ struct Recorder::Call {
   bool is_ours = false; // Set while the recorder runs, since it and CUPTI call the driver too.
   uint64_t site = 0; // Stands for the thread's last four kernels and their grids, 16 bits for each.
   uint64_t shape = 0;
+  int open_trials = 0;
   Gpu *gpu = nullptr; // Where it is not null, the thread holds its mutex and the launch gate.
   CUdevice device;
   Launch launch;
@@ -138,6 +139,16 @@ bool Recorder::has_room() {
   return false;
 }
 
+void Recorder::count_trials(int begun) { call_of_thread().open_trials += begun; }
+
+bool Recorder::is_trial() {
+  if (!call_of_thread().open_trials || selection_.has_numbers())
+    return false;
+  if (!has_trials_.exchange(true))
+    spool_.note("trials");
+  return true;
+}
+
 void Recorder::before(Launch launch, const CUpti_CallbackData &data) {
   Call &call = call_of_thread();
   if (!data.context || DRIVER(cuCtxGetDevice)(&call.device) != CUDA_SUCCESS)
@@ -145,7 +156,7 @@ void Recorder::before(Launch launch, const CUpti_CallbackData &data) {
   Gpu &own = gpu(call.device);
   std::shared_lock launching(gate_);
   std::unique_lock lock(own.mutex);
-  call.is_in_window = selection_.is_in_window() && has_room();
+  call.is_in_window = selection_.is_in_window() && !is_trial() && has_room();
   call.pass = launch.is_graph ? prepare_graph(own, launch) : prepare(own, launch.kernels[0], launch.first_id, data.context);
   call.graph = call.pass == kWholeGraph && can_stand_in_ ? graphs_.find(data) : nullptr;
   call.shapes = call.graph ? call.graph->satisfied_shapes() : nullptr;

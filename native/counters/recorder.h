@@ -37,6 +37,9 @@ public:
   // Where a launch does not end in time, the call is left out.
   void between_launches(const std::function<void()> &flush);
 
+  // An autotuner's trials are left out: counting would spoil its choice. Calls nest, and hold for the calling thread.
+  static void count_trials(int begun);
+
 private:
   struct Call;
   static Call &call_of_thread();
@@ -44,6 +47,7 @@ private:
   void on_driver_call(CUpti_CallbackId id, const CUpti_CallbackData &data);
   void profiler_started();
   bool has_room();
+  bool is_trial();
   void before(Launch launch, const CUpti_CallbackData &data);
   void after(const CUpti_CallbackData &data);
   int32_t prepare_graph(Gpu &gpu, const Launch &launch);
@@ -69,7 +73,7 @@ private:
   std::set<std::pair<CUstream, pid_t>> captured_;
   std::atomic<uint64_t> recorded_{0}, dropped_{0}; // The reader drops those before cudaProfilerStart.
   std::atomic<bool> can_stand_in_{true}, capturing_{false}, has_launched_{false}, has_conditions_{false}, left_{false};
-  std::atomic<bool> is_full_{false}, is_timing_{false};
+  std::atomic<bool> is_full_{false}, is_timing_{false}, has_trials_{false};
 };
 
 } // namespace rooftune::counters

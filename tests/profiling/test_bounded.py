@@ -139,6 +139,15 @@ def test_launches_before_the_profiler_starts_lend_nothing_and_use_up_nothing(sma
     assert (counted(), runs()) == ([3] * 639, 1)
 
 
+@pytest.mark.parametrize(("options", "ids"), [([], [0, 4]), (["-d", "0-"], [0, 1, 2, 3, 4])])
+def test_an_autotuners_trials_are_left_out_unless_launches_are_chosen_by_number(small, options, ids):
+    script = "import ctypes; count = ctypes.CDLL(os.environ['CUDA_INJECTION64_PATH']).rooftune_count_trials\n"
+    script += "launch('a'), count(1), count(1), launch('b', 2), count(-1), launch('b', 3), launch('b', 4), count(-1)\n"
+    profile(script + "launch('b', 3)", *options, counters=THREE_PASSES)
+    assert (column("id"), counted(), has_true_times()) == (ids, [3] * len(ids), True)
+    assert any("autotune" in note for note in run().info.notes) == (not options)
+
+
 def test_past_the_limit_the_program_runs_unrecorded_and_the_run_says_so(small, monkeypatch):
     monkeypatch.setattr(recorder, "MOST_LAUNCHES", 500)
     result = profile(f"for _ in range(9): {STEP}\nassert driver.blocks_run() == 9 * 330", counters=WARPS)

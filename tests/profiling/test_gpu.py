@@ -85,3 +85,11 @@ def test_pytorch_and_triton(tmp_path):
     assert all(launch[WARPS] == launch["threads"] / 32 for launch in found)
     assert sum(launch[TENSOR_BUSY] > 0 for launch in found) == 6
     assert sum(launch["kernel"] == "double_it" for launch in found) == 3
+
+
+def test_the_trials_of_inductor_and_triton_are_left_out(tmp_path):
+    pytest.importorskip("triton")
+    found = launches(tmp_path, "--counters", WARPS, "--", sys.executable, PROGRAMS / "autotuned.py")
+    names = [launch["kernel"].partition("_fused")[0] for launch in found if "at::native" not in launch["kernel"]]
+    assert (names, len(found) < 10) == (["fill", "triton_poi"] * 3, True)
+    assert all(launch[WARPS] == launch["threads"] / 32 for launch in found)

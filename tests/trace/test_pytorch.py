@@ -11,6 +11,7 @@ from collections import Counter
 import pytest
 
 import rooftune
+from rooftune.record.host import pytorch as host
 from rooftune.record.raw.trace import pytorch
 from rooftune.torch.detail import journal as writer
 
@@ -408,3 +409,28 @@ def test_the_strings_of_a_compiled_graph_hold_no_credentials(tmp_path):
     written.mark("1", writer.COMPILED_CALL)
     (table,) = pytorch.Journal(written.path(""), 1, None).graphs()
     assert table["text"].to_pylist() == [line % "***"]
+
+
+@needs_torch
+def test_a_profile_is_told_when_inductor_compiles_and_autotunes(tmp_path):
+    (tmp_path / "count.c").write_text("int open_trials; void rooftune_count_trials(int by) { open_trials += by; }")
+    subprocess.run(["gcc", "-shared", "-fPIC", "count.c", "-o", "count.so"], cwd=tmp_path, check=True)
+    script = """
+        import ctypes, os, torch
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+        trials = ctypes.c_int.in_dll(ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]), "open_trials")
+        def look(*_):
+            print(min(trials.value, 1), flush=True)
+            raise KeyError
+        tuner = type("Tuner", (), {"__getattr__": look})()
+        compiled = torch.compile(lambda x: x + 1, options={"post_grad_custom_post_pass": look})
+        for fails in (lambda: compiled(torch.ones(1)), lambda: CachingAutotuner.bench(tuner, tuner)):
+            try:
+                fails()
+            except Exception:
+                print(trials.value)
+    """
+    variables = os.environ | host.environment(tmp_path / "journals", marks_only=True)
+    variables |= {"ROOFTUNE_COUNTERS": str(tmp_path), "CUDA_INJECTION64_PATH": str(tmp_path / "count.so")}
+    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=variables, text=True)
+    assert printed.split() == ["1", "0", "1", "0"]

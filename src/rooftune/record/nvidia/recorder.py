@@ -72,8 +72,7 @@ class NvidiaRecorder(Recorder):
         environment["ROOFTUNE_COUNTERS"] = str(folder)
         # XLA updates its graphs in ways that keep them from being taken apart. Without them it runs the same kernels.
         environment["XLA_FLAGS"] = f"--xla_gpu_enable_command_buffer= {os.environ.get('XLA_FLAGS', '')}".strip()
-        if run == 0:
-            environment |= pytorch.environment(folder / PYTORCH)
+        environment |= pytorch.environment(folder / PYTORCH, marks_only=run > 0)
         request, first_run = plan.request, run_folder(folder.parents[1], 0)
         with selecting(request.kernels, request.dispatches) as selection:
             whole = Invocation(request.command, environment | selection | GUEST_ENVIRONMENT)

@@ -24,11 +24,16 @@ from .frames import Frames, called
 from .names import is_model, unwrapped
 from .recorder import Recorder
 from .schedule import Work
-from .tracer import NotBefore, Tracer
+from .tracer import NotBefore, Tracer, trial_counter
 
 AfterImport = dict[str, Callable[[ModuleType], object]]
 
 _PROBED_ELSEWHERE = ("Optimizer.step#", "enumerate(DataLoader)#", "ProfilerStep#")
+_AUTOTUNERS = {
+    "torch._inductor.compile_fx": "compile_fx",  # It times GEMMs, to decide whether to pad them.
+    "torch._inductor.runtime.triton_heuristics": "CachingAutotuner.bench",
+    "triton.runtime.autotuner": "Autotuner._bench",
+}
 _CALL, _CALL_BODY = Module._wrapped_call_impl.__code__, Module._call_impl.__code__
 
 
@@ -65,11 +70,13 @@ class Probes:
         self._watch_ranges()
         self._watch_cuda_graphs()
         self._watch_modules()
-        later = {
+        later: AfterImport = {
             "torch._dynamo.eval_frame": self._watch_compiled_calls,
             "torch._dynamo.output_graph": self._watch_dynamo,
             "torch._inductor.output_code": self._watch_inductor,
         }
+        if count := trial_counter():
+            later |= {name: functools.partial(self._watch_trials, count, path) for name, path in _AUTOTUNERS.items()}
         for name, watch in later.items():
             if name in sys.modules:
                 watch(sys.modules[name])
@@ -219,6 +226,10 @@ class Probes:
         graphs = self._recorder.graphs
         self._wrap(output_code.CompiledFxGraph, "post_compile", before=lambda graph, *rest: graphs.loaded(graph))
         self._wrap(output_code.CompiledFxGraph, "__call__", before=self._recorder.graph_called, flag="is_needed")
+
+    def _watch_trials(self, count: Callable[[int], None], path: str, module: ModuleType) -> None:
+        *owners, name = path.split(".")
+        self._wrap(functools.reduce(getattr, owners, module), name, lambda *_: count(1), lambda *_: count(-1))
 
     def _watch_optimizers(self) -> None:
         ended, recorder, starts_ns = self._safely(self._step_ended), self._recorder, self._step_starts_ns

@@ -4,6 +4,7 @@ See `native/trace/python.cpp`. These are the windows of `--steps` and the like, 
 """
 
 import ctypes
+import os
 from collections.abc import Callable
 from time import monotonic_ns
 from typing import Protocol
@@ -60,6 +61,12 @@ class Tracer:
 
     def range_ended(self) -> None:
         self._library.rooftune_range_ended()
+
+
+def trial_counter() -> Callable[[int], None] | None:
+    """Under `rooftune profile`, the function that takes 1 as an autotuner starts, and -1 as it ends."""
+    library = "ROOFTUNE_COUNTERS" in os.environ and os.environ.get("CUDA_INJECTION64_PATH")
+    return getattr(ctypes.PyDLL(library), "rooftune_count_trials", None) if library else None
 
 
 class StepCounter:

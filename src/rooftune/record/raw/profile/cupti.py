@@ -185,6 +185,8 @@ def _notes(spool: Spool) -> list[str]:
     notes = [counter_spools.explain(note) for note in spool.notes() if note["kind"] in ("refused", "failed")]
     kinds = [note["kind"] for note in spool.notes() if note["kind"] in ("profiler", "full")]
     notes += [_FULL] * (kinds[-1:] == ["full"])
+    if any(note["kind"] == "trials" for note in spool.notes()):
+        notes.append("What Inductor and Triton launched to compile and autotune is left out. -d 0- includes it.")
     if any(note["kind"] == "conditional" for note in spool.notes()):
         notes.append(
             "The kernels inside the conditional nodes of CUDA graphs are not listed; `rooftune trace` has them."
