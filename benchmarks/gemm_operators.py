@@ -103,19 +103,6 @@ KINDS = {  # the cases, PyTorch's call, and the library's
 }
 
 
-class Calls(torch.nn.Module):
-    """rooftune records operators inside models, and a model has a parameter."""
-
-    def __init__(self, function, cases):
-        super().__init__()
-        self.function, self.cases, self.unused = function, cases, torch.nn.Parameter(torch.zeros(1))
-
-    @torch.no_grad()
-    def forward(self):
-        for case in self.cases:
-            self.function(*case.arrays())
-
-
 def measure(case, functions, stopwatch, seconds):
     rotation = rotated(case.arrays)
     result, expected = (function(*rotation[0]).float() for function in functions)
@@ -137,7 +124,8 @@ def main():
     cases = [case for _ in range(options.count) for case in draw(pick)]
     if options.only_call:
         with own_turn():
-            Calls(theirs, cases).eval()()
+            for case in cases:
+                theirs(*case.arrays())
             return torch.cuda.synchronize()
 
     folder = options.folder / f"{options.kind}-{options.seed}-{options.count}"

@@ -33,6 +33,8 @@ constexpr std::string_view kUnrecorded[] = {
     "cuKernelGetName",        "cuStreamGetCaptureInfo",     "cuStreamIsCapturing",
     "cuPointerGetAttribute",  "cuPointerGetAttributes",     "cudaPointerGetAttributes",
     "cudaFuncGetAttributes",  "cuTensorMapEncodeTiled",     "cuTensorMapReplaceAddress",
+    "cudaDriverGetVersion",   "cudaGetDriverEntryPoint",    "cudaGetDriverEntryPointByVersion",
+    "cudaGetDeviceCount",     "cudaGetFuncBySymbol",
 };
 
 void stop_at_exit() {

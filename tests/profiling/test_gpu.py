@@ -87,8 +87,9 @@ def test_pytorch_and_triton(tmp_path):
     assert sum(launch["kernel"] == "double_it" for launch in found) == 3
 
 
-def test_the_trials_of_inductor_and_triton_are_left_out(tmp_path):
+def test_the_trials_of_inductor_and_triton_are_left_out(tmp_path, monkeypatch):
     pytest.importorskip("triton")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     found = launches(tmp_path, "--counters", WARPS, "--", sys.executable, PROGRAMS / "autotuned.py")
     names = [launch["kernel"].partition("_fused")[0] for launch in found if "at::native" not in launch["kernel"]]
     assert (names, len(found) < 10) == (["fill", "triton_poi"] * 3, True)

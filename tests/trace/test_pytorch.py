@@ -434,3 +434,32 @@ def test_a_profile_is_told_when_inductor_compiles_and_autotunes(tmp_path):
     variables |= {"ROOFTUNE_COUNTERS": str(tmp_path), "CUDA_INJECTION64_PATH": str(tmp_path / "count.so")}
     printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=variables, text=True)
     assert printed.split() == ["1", "0", "1", "0"]
+
+
+BARE = """
+    a, b, ends = torch.ones(32, 16).bfloat16(), torch.ones(2, 16, 8).bfloat16(), torch.tensor([8, 32]).int()
+    small, one = torch.ones(16, 16).to(torch.float8_e4m3fn), torch.ones(())
+    def calls():
+        print(torch._grouped_mm(a, b, offs=ends).sum())
+        print(torch._scaled_mm(small, small.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True).sum())
+    class Model(nn.Linear):
+        forward = lambda self: calls()
+"""
+
+
+@needs_torch
+def test_grouped_and_scaled_gemms_outside_a_model_are_described_as_inside_one(tmp_path):
+    script = (
+        BARE
+        + """
+    calls()
+    with torch.inference_mode():
+        calls()
+    Model(1, 1).eval()()
+    """
+    )
+    traced = Traced(tmp_path, script)
+    traced.assert_undisturbed()
+    for name in ("aten::_grouped_mm", "aten::_scaled_mm"):
+        first, second, profiled = (json.loads(each["args"]) for each in traced.named(name) if each["name"] == name)
+        assert first == second == profiled

@@ -12,7 +12,7 @@ def fill(values, BLOCK: tl.constexpr):
 
 
 values = torch.empty(1 << 22, device="cuda")
-compiled = torch.compile(lambda x: x.sin() + 1, options={"force_disable_caches": True, "compile_threads": 1})
+compiled = torch.compile(lambda x: x.sin() + 1)
 for _ in range(3):
     fill[lambda meta: (len(values) // meta["BLOCK"],)](values)
     compiled(values)

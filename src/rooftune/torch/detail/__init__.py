@@ -5,6 +5,6 @@ library, torch and, by relative imports, itself. `record/raw/trace/pytorch.py` d
 
 `startup/sitecustomize.py` loads `probes`, which tell `recorder` when the program calls a model or steps an optimizer.
 Where `schedule` says so, the recorder opens a window, in which `operators` and `frames` record. `compiled` keeps what
-leads from compiled kernels back to their source, and `journal` holds the files. `tracer` says when the trace
-itself records.
+leads from compiled kernels back to their source, `bare` sees two operators outside models, and `journal` holds the
+files. `tracer` says when the trace itself records.
 """

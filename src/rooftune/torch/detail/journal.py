@@ -17,7 +17,7 @@ _SPAN = struct.Struct(f"qqII{NAME_BYTES}s")  # start, end, thread, kind, name
 _CHUNK_BYTES = 1 << 16
 
 # The kinds of span. Space that is still unused reads as kind 0.
-RANGE, DETAIL_BEGUN, DETAIL, GRAPH_CAPTURE, GRAPH_REPLAY, COMPILED_CALL = range(1, 7)
+RANGE, DETAIL_BEGUN, DETAIL, GRAPH_CAPTURE, GRAPH_REPLAY, COMPILED_CALL, BARE_CALL = range(1, 8)
 
 
 class Journal:

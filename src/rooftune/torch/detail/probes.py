@@ -20,6 +20,7 @@ from torch.nn import Module
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from . import journal
+from .bare import BareCalls
 from .frames import Frames, called
 from .names import is_model, unwrapped
 from .recorder import Recorder
@@ -70,6 +71,9 @@ class Probes:
         self._watch_ranges()
         self._watch_cuda_graphs()
         self._watch_modules()
+        if self._recorder.wants_detail and hasattr(torch.library, "get_kernel"):
+            _hide_from_dynamo(BareCalls.dispatch)
+            self._recorder.bare_calls = BareCalls(self._safely(self._recorder.bare_call_ended))
         later: AfterImport = {
             "torch._dynamo.eval_frame": self._watch_compiled_calls,
             "torch._dynamo.output_graph": self._watch_dynamo,
@@ -282,40 +286,38 @@ class Probes:
         enter, leave = kind.__enter__, kind.__exit__
         entered: dict[int, tuple[int, bool]] = {}  # Each open range's start, and whether it holds a window open.
 
-        def began(scope: Any, start_ns: int) -> None:
-            if tracer.watches_ranges and tracer.range_began(scope.name):
-                entered[id(scope)] = monotonic_ns(), True  # Inside the window that it may have opened.
-            elif not scope.name.startswith(_PROBED_ELSEWHERE):
-                entered[id(scope)] = start_ns, False
-            else:
-                entered.pop(id(scope), None)  # A range that was never left may have had this id.
-
-        def ended(scope: Any) -> None:
-            start_ns, holds = entered.pop(id(scope))
-            if not scope.name.startswith(_PROBED_ELSEWHERE):
-                recorder.span(journal.RANGE, scope.name, start_ns)
-            if holds:
-                tracer.range_ended()
-
-        first, last = self._safely(began), self._safely(ended)
-
         # An optimizer opens two ranges in each step, so these do without the generality of `_wrap`.
         @functools.wraps(enter)
         def probed_enter(scope: Any) -> Any:
-            if is_dynamo_compiling() or not recorder.needs_spans.value:
+            if is_dynamo_compiling() or not recorder.needs_spans.value or recorder.has_failed:
                 return enter(scope)
             start_ns, result = monotonic_ns(), enter(scope)
-            first(scope, start_ns)
+            try:
+                if tracer.watches_ranges and tracer.range_began(scope.name):
+                    entered[id(scope)] = monotonic_ns(), True  # Inside the window that it may have opened.
+                elif not scope.name.startswith(_PROBED_ELSEWHERE):
+                    entered[id(scope)] = start_ns, False
+                elif entered:
+                    entered.pop(id(scope), None)  # A range that was never left may have had this id.
+            except Exception as error:
+                recorder.fail(error)
             return result
 
         @functools.wraps(leave)
         def probed_exit(scope: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
             result = leave(scope, exc_type, exc_value, traceback)
-            if not is_dynamo_compiling() and entered and id(scope) in entered:
-                last(scope)
+            if not is_dynamo_compiling() and entered and (found := entered.pop(id(scope), None)):
+                try:
+                    if not (found[1] and scope.name.startswith(_PROBED_ELSEWHERE)):
+                        recorder.span(journal.RANGE, scope.name, found[0])
+                    if found[1]:
+                        tracer.range_ended()
+                except Exception as error:
+                    recorder.fail(error)
             return result
 
         _hide_from_dynamo(probed_enter, probed_exit, with_callees=False)
+        _hide_from_dynamo(Recorder.span, Recorder.fail, Tracer.range_began, Tracer.range_ended)
         kind.__enter__, kind.__exit__ = probed_enter, probed_exit
 
     def _watch_cuda_graphs(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from . import journal
+from .bare import BareCalls, Signatures
 from .compiled import CompiledGraphs
 from .frames import Frames
 from .names import ModuleNames
@@ -59,6 +60,9 @@ class Recorder:
         self._is_capturing = self._is_profiler_taken = False
         self._is_barred = self._marks_only = "ROOFTUNE_MARKS_ONLY" in os.environ
         self._noted: set[str] = set()
+        self.bare_calls: BareCalls | None = None
+        """It stands until the first window opens, or the program compiles."""
+        self._signatures = Signatures(self.journal.write)
         self._settled: dict[object, str] = {}
         """The work that needs nothing but a span of this name, until a window opens or the schedule changes."""
 
@@ -76,6 +80,10 @@ class Recorder:
         if is_done and is_quiet and len(self._settled) < _MOST_SETTLED:
             self._settled[key] = name
 
+    @property
+    def wants_detail(self) -> bool:
+        return not self._marks_only and self.tracer.state() > BETWEEN
+
     def span(self, kind: int, name: str, start_ns: int) -> None:
         if self._follow_trace() != OUTSIDE:
             self.journal.span(kind, name, start_ns)
@@ -87,6 +95,11 @@ class Recorder:
     def graph_called(self, compiled: object, inputs: object) -> None:
         if not self._marks_only and self._follow_trace() > BETWEEN:
             self.graphs.called(compiled, inputs, self.journal)
+
+    def bare_call_ended(self, name: str, args: tuple[Any, ...], start_ns: int) -> None:
+        is_real = type(args[0]) is torch.Tensor and not args[0].is_meta
+        if is_real and self._follow_trace() > BETWEEN and (number := self._signatures.number(name, args)) is not None:
+            self.journal.span(journal.BARE_CALL, str(number), start_ns)
 
     def module_is_new(self, identity: int) -> None:
         self._schedule.forget(identity)
@@ -127,6 +140,7 @@ class Recorder:
             self.interrupt()
             if not self._window:
                 self._recording, self.journal = state, journal.Journal(self.journal.parent)
+                self._signatures = Signatures(self.journal.write)
                 self._schedule, self._noted = Schedule(is_late=self._has_worked), set()
                 self._windows = self._captures = self._busy = 0
                 self._settled.clear()
@@ -189,6 +203,7 @@ class Recorder:
             self._close()
 
     def compilation_began(self) -> None:
+        self._end_bare_calls()
         self.interrupt()
         self._schedule.compiled()
         self._settled.clear()
@@ -209,6 +224,7 @@ class Recorder:
     def forked(self) -> None:
         """In the child. Kineto's threads and locks do not outlive a fork."""
         self.journal = journal.Journal(self.journal.parent)
+        self._signatures = Signatures(self.journal.write)
         self._is_barred = self._marks_only or self._profiler.has_kineto_started
         if window := self._own_window():
             window.frames.stop()
@@ -220,6 +236,11 @@ class Recorder:
         self._note("failed", f"{type(error).__name__}: {error}")
         with contextlib.suppress(Exception):
             self._close()
+
+    def _end_bare_calls(self) -> None:
+        bare_calls, self.bare_calls = self.bare_calls, None
+        if bare_calls:
+            bare_calls.close()
 
     def _own_window(self) -> _Window | None:
         window = self._window
@@ -247,6 +268,7 @@ class Recorder:
     def _open(self, *, is_for_capture: bool = False) -> bool:
         if not self._may_open() or not self._opening.acquire(blocking=False):
             return False
+        self._end_bare_calls()
         self._settled.clear()
         self.is_needed = ALWAYS  # Until the probes have seen this window close.
         start_ns = time.monotonic_ns()

@@ -23,7 +23,7 @@ from rooftune.run.schema import TIMES
 
 # These mirror torch/detail/journal.py.
 _SPAN = np.dtype([("start_ns", "i8"), ("end_ns", "i8"), ("thread", "u4"), ("kind", "u4"), ("name", "S104")])
-_RANGE, _DETAIL_BEGUN, _DETAIL, _GRAPH_CAPTURE, _GRAPH_REPLAY, _COMPILED_CALL = range(1, 7)
+_RANGE, _DETAIL_BEGUN, _DETAIL, _GRAPH_CAPTURE, _GRAPH_REPLAY, _COMPILED_CALL, _BARE_CALL = range(1, 8)
 _PREFIXES = {
     _RANGE: "",
     _DETAIL: "Recording operators",
@@ -47,6 +47,11 @@ class _Window(msgspec.Struct):
     threads: list[frames.Followed]
 
 
+class _Signature(msgspec.Struct):
+    name: str
+    args: msgspec.Raw
+
+
 class _Note(msgspec.Struct):
     kind: str
     message: str
@@ -63,6 +68,7 @@ class Journal:
         ended = spans["start_ns"][spans["kind"] == _DETAIL]
         self._unended = spans[(spans["kind"] == _DETAIL_BEGUN) & ~np.isin(spans["start_ns"], ended)]
         self._spans = spans[np.isin(spans["kind"], list(_PREFIXES))]
+        self._bare_calls = spans[spans["kind"] == _BARE_CALL]
         self._calls = Counter(spans["name"][spans["kind"] == _COMPILED_CALL].tolist())
 
     @property
@@ -75,6 +81,8 @@ class Journal:
 
     def events(self) -> Iterator[pa.Table]:
         yield self.placed(ranges := self._ranges())
+        if len(self._bare_calls):
+            yield self.placed(self._bare_operators())
         in_every_step = set(ranges["name"].unique().to_pylist())
         compiled = CompiledCode([load_json(path, Graph) for path in sorted(self._folder.glob("graph-*.json"))])
         for window, operators in self._recorded:
@@ -131,6 +139,15 @@ class Journal:
         names = [_PREFIXES[kind] + name.decode(errors="replace") for kind, name in spans[["kind", "name"]].tolist()]
         columns = {name: spans[name] for name in ("start_ns", "end_ns", "thread")}
         return pa.table({**columns, "name": names, "kind": pc.if_else(spans["kind"] == _DETAIL, "detail", "range")})
+
+    def _bare_operators(self) -> pa.Table:
+        spans = self._bare_calls
+        numbers, chosen = np.unique(spans["name"].astype(int), return_inverse=True)
+        found = [load_json(self._folder / f"call-{number}.json", _Signature) for number in numbers]
+        texts = {"name": [each.name for each in found], "args": [bytes(each.args).decode() for each in found]}
+        columns = {name: spans[name] for name in ("start_ns", "end_ns", "thread")}
+        columns |= {name: pa.array(values).take(chosen) for name, values in texts.items()}
+        return pa.table({**columns, "kind": pa.repeat("operator", len(spans))})
 
     def placed(self, table: pa.Table, ahead_ns: int = 0) -> pa.Table:
         times = {name: pc.subtract(table[name], ahead_ns) for name in TIMES if ahead_ns and name in table.column_names}
