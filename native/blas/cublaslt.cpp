@@ -98,6 +98,12 @@ struct LibraryDefaults {
 
 Interned<1, LibraryDefaults> defaults_by_library;
 
+// Asking the library for a size costs a call that is passed on more than all else. So sizes are remembered by the bytes
+// of A's and D's cublasLtMatrixLayoutOpaque_t. A call that may be served is still read in full.
+constexpr size_t kLayoutBytes = 64, kMostSizes = 4096;
+Interned<2 * kLayoutBytes / 8, Size> known_sizes;
+std::atomic<unsigned> size_count;
+
 struct Accepted {};
 Interned<13, Accepted> accepted_algorithms;
 std::atomic<unsigned> accepted_count;
@@ -109,14 +115,16 @@ public:
   launch::Vendor vendor() const override { return launch::Vendor::nvidia; }
 
   std::optional<Size> size() const override {
-    if (!is_readable())
+    if (!given_.has_descriptors())
       return {};
-    bool has_failed = false;
-    const Reader a = {of_layout(), given_.layout_a, has_failed}, d = {a.get, given_.layout_d, has_failed};
-    const int op_a = Reader{of_product(), given_.product, has_failed}.narrow(kTransposeA);
-    const int64_t k = a.wide(op_a ? kRows : kColumns);
-    return size_of(op_a, {a.narrow(kType), 0, k, k, 0},
-                   {0, d.narrow(kOrder), d.wide(kRows), d.wide(kColumns), 0, d.narrow(kBatch)});
+    decltype(known_sizes)::Key key;
+    memcpy(&key[0], given_.layout_a, kLayoutBytes), memcpy(&key[key.size() / 2], given_.layout_d, kLayoutBytes);
+    if (const Size *known = known_sizes.find(key))
+      return *known;
+    const std::optional<Size> size = read_size();
+    if (size && size_count < kMostSizes)
+      ++size_count, known_sizes.add(key, [&](Size &known) { known = *size; });
+    return size;
   }
 
   std::optional<Description> describe() const override {
@@ -159,6 +167,16 @@ public:
   }
 
 private:
+  // K is the side of A that is not D's rows, so the two layouts alone fix it.
+  std::optional<Size> read_size() const {
+    if (!is_readable())
+      return {};
+    bool has_failed = false;
+    const Layout a = Reader{of_layout(), given_.layout_a, has_failed}.layout();
+    const Layout d = Reader{of_layout(), given_.layout_d, has_failed}.layout();
+    return size_of(a.rows != d.rows, a, d);
+  }
+
   Getter *of_layout() const { return site_.helper<Getter>(kOfLayout, "cublasLtMatrixLayoutGetAttribute"); }
   Getter *of_product() const { return site_.helper<Getter>(kOfProduct, "cublasLtMatmulDescGetAttribute"); }
   bool is_readable() const { return given_.has_descriptors() && of_layout() && of_product(); }
