@@ -256,6 +256,7 @@ def test_compiled_code_leads_to_its_modules_and_lines_on_a_cold_and_a_warm_cache
     """
     for _ in range(2):
         traced = Traced(tmp_path, code, TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "cache"))
+        assert traced.named("Inductor.compile")
         products = traced.named(("aten::addmm", "aten::mm"))
         forward, backward = products[:4], products[4:]
         assert [traced.around(each, "module") for each in forward] == [

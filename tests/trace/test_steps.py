@@ -410,3 +410,9 @@ def test_a_call_whose_recording_was_cut_does_not_make_a_layer_the_step(tmp_path)
     program.marked("nn.Module: Decoder_0", model, "python_function")
     program.marked("nn.Module: Decoder_0", model[:2], "python_function").run(model[2:]).run(model * 10)
     assert sizes(program.steps(tmp_path)) == [len(model)] * 12
+
+
+@pytest.mark.parametrize("mark", ["Inductor.compile", "Inductor.autotune", "Triton.autotune"])
+def test_trials_that_the_recorder_marked_are_no_kind_of_step(tmp_path, mark):
+    program = Program().marked(mark, ["vectorized_elementwise_kernel<4, FillFunctor<int>>", "pad", "nvjet"] * 100)
+    assert sizes(program.run(forward() * 9).steps(tmp_path)) == [len(forward())] * 9

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rooftune.analysis.timeline.columns import rows_by_code
+from rooftune.analysis.timeline.intervals import outermost
 from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline, Times
 from rooftune.analysis.timeline.work import Work
 from rooftune.hardware import kernel_names
@@ -14,6 +15,7 @@ from rooftune.hardware import kernel_names
 Names = NDArray[np.int32]
 Rows = NDArray[np.int64]
 
+_MARKS_OF_TRIALS = {"Inductor.compile", "Inductor.autotune", "Triton.autotune"}  # See torch/detail/probes.py.
 _TRIAL_LAUNCHES = 32  # The most that an autotuner launches between two of its own kernels.
 _LEAST_CANDIDATES = 3
 _LONGEST_TRIAL = 6  # In launches: the flush, the candidate, and copies that restore the arguments which it overwrites.
@@ -76,10 +78,13 @@ def _roles(timeline: Timeline, names: Names) -> NDArray[np.int8]:
 
 
 def autotuning(timeline: Timeline, work: Work) -> Mask:
-    """Which rows are the trials of XLA's or Triton's autotuner. They repeat like steps, and often outnumber them."""
+    """Which rows are the trials of XLA's, Inductor's or Triton's autotuner. They repeat like steps, and often outnumber them."""
     names = work.column("name")
     is_trial: Mask = timeline.matching(kernel_names.AUTOTUNER)[names] | _triton_trials(timeline, work, names)
-    return with_candidates(is_trial)
+    is_mark = np.array([name in _MARKS_OF_TRIALS for name in timeline.names], bool)
+    start, end, _ = outermost((track, (track.kind == Kind.range) & is_mark[track.name]) for track in work.threads)
+    marked = inside(len(names), np.searchsorted(work.launched, start), np.searchsorted(work.launched, end))
+    return with_candidates(is_trial) | marked
 
 
 def with_candidates(is_autotuners: Mask) -> Mask:

@@ -30,10 +30,10 @@ from .tracer import NotBefore, Tracer, trial_counter
 AfterImport = dict[str, Callable[[ModuleType], object]]
 
 _PROBED_ELSEWHERE = ("Optimizer.step#", "enumerate(DataLoader)#", "ProfilerStep#")
-_AUTOTUNERS = {
-    "torch._inductor.compile_fx": "compile_fx",  # It times GEMMs, to decide whether to pad them.
-    "torch._inductor.runtime.triton_heuristics": "CachingAutotuner.bench",
-    "triton.runtime.autotuner": "Autotuner._bench",
+_AUTOTUNERS = {  # By module: the function, and the name of its range.
+    "torch._inductor.compile_fx": ("compile_fx", "Inductor.compile"),  # It times GEMMs, to decide whether to pad them.
+    "torch._inductor.runtime.triton_heuristics": ("CachingAutotuner.bench", "Inductor.autotune"),
+    "triton.runtime.autotuner": ("Autotuner._bench", "Triton.autotune"),
 }
 _CALL, _CALL_BODY = Module._wrapped_call_impl.__code__, Module._call_impl.__code__
 
@@ -79,8 +79,7 @@ class Probes:
             "torch._dynamo.output_graph": self._watch_dynamo,
             "torch._inductor.output_code": self._watch_inductor,
         }
-        if count := trial_counter():
-            later |= {name: functools.partial(self._watch_trials, count, path) for name, path in _AUTOTUNERS.items()}
+        later |= {name: functools.partial(self._watch_trials, *own) for name, own in _AUTOTUNERS.items()}
         for name, watch in later.items():
             if name in sys.modules:
                 watch(sys.modules[name])
@@ -231,9 +230,13 @@ class Probes:
         self._wrap(output_code.CompiledFxGraph, "post_compile", before=lambda graph, *rest: graphs.loaded(graph))
         self._wrap(output_code.CompiledFxGraph, "__call__", before=self._recorder.graph_called, flag="is_needed")
 
-    def _watch_trials(self, count: Callable[[int], None], path: str, module: ModuleType) -> None:
-        *owners, name = path.split(".")
-        self._wrap(functools.reduce(getattr, owners, module), name, lambda *_: count(1), lambda *_: count(-1))
+    def _watch_trials(self, path: str, label: str, module: ModuleType) -> None:
+        def ended(start_ns: int, *_: object) -> None:
+            count(-1)
+            self._recorder.span(journal.RANGE, label, start_ns)
+
+        (*owners, name), count = path.split("."), trial_counter()
+        self._wrap(functools.reduce(getattr, owners, module), name, lambda *_: count(1), ended)
 
     def _watch_optimizers(self) -> None:
         ended, recorder, starts_ns = self._safely(self._step_ended), self._recorder, self._step_starts_ns

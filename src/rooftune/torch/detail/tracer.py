@@ -63,10 +63,10 @@ class Tracer:
         self._library.rooftune_range_ended()
 
 
-def trial_counter() -> Callable[[int], None] | None:
-    """Under `rooftune profile`, the function that takes 1 as an autotuner starts, and -1 as it ends."""
+def trial_counter() -> Callable[[int], object]:
+    """The function that takes 1 as an autotuner starts, and -1 as it ends. Only `rooftune profile` listens."""
     library = "ROOFTUNE_COUNTERS" in os.environ and os.environ.get("CUDA_INJECTION64_PATH")
-    return getattr(ctypes.PyDLL(library), "rooftune_count_trials", None) if library else None
+    return getattr(library and ctypes.PyDLL(library), "rooftune_count_trials", lambda _: None)
 
 
 class StepCounter:

@@ -57,7 +57,8 @@ def absence_notes(plan: TracePlan, processes: Sequence[Traced]) -> Iterator[str]
         )
     missed = Counter((note["name"], note["message"]) for process in processes for note in process.notes("missed"))
     for (name, cause), count in missed.items():
-        yield f"{name} was not recorded ({counted(count, 'start')}), since {cause}."
+        if not name.startswith("ldconfig"):  # Python and Triton run it to find libraries.
+            yield f"{name} was not recorded ({counted(count, 'start')}), since {cause}."
 
 
 def unwritten_notes(processes: Sequence[Traced]) -> Iterator[str]:
