@@ -55,7 +55,7 @@ def test_a_whole_c_is_fetched_during_the_last_steps(device, bench, tile_x, tile_
         cases.assert_valid(bench, solution, list(map(generator.compile, generator.kernels(solution))), problem)
 
 
-@pytest.mark.parametrize(("tile_y", "swap"), [(96, True), (80, False)])
+@pytest.mark.parametrize(("tile_y", "swap"), [(96, True), (96, False)])
 def test_only_the_last_wave_is_split_and_y_comes_in_narrow_strips(device, bench, tile_y, swap):
     kind, generator = SOME_TYPES[0], nvidia.generator(device)
     design = Design(family=Family.wgmma, tile_x=64, tile_y=tile_y, tile_k=64, stages=3, swap=swap, cluster_x=2)

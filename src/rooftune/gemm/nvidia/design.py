@@ -4,7 +4,6 @@ Kernels see the output as x by y. Without `swap`, x is M; with it, x is N. wgmma
 of 8, so a thin side of a problem belongs on y.
 """
 
-import math
 from enum import StrEnum
 from typing import Self
 
@@ -71,7 +70,7 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
     lean: bool = False  # whether outputs pass through one buffer and not two, to leave room for a stage
     finishers: int = 0  # the warpgroups that run a fused epilogue
     wave: int = 0  # clusters that run at once. If set, only the tiles that are left after whole waves have slices.
-    narrow: bool = False  # whether a y whose K is not contiguous comes in strips that fit the tile, and not of 64
+    narrow: bool = False  # whether a y whose K is not contiguous comes in strips of 32, and not of 64
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
@@ -162,7 +161,7 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
     @property
     def y_line_bytes(self) -> int:
         """The width of the swizzle in which wgmma reads y."""
-        return math.gcd(2 * self.tile_y, LINE_BYTES) if self.narrow else LINE_BYTES
+        return LINE_BYTES // 2 if self.narrow else LINE_BYTES
 
     def loaded_y(self, type: ProblemType) -> int:
         """Where K is not contiguous, wgmma's operands come in whole strips."""
@@ -245,7 +244,7 @@ def _rules_of_kind(design: Design, type: ProblemType) -> dict[str, bool]:
         rules["narrow strips need wgmma, and one y whose K is not contiguous"] = (
             is_wgmma and type.products == 1 and not design.k_major(type)[1]
         )
-        rules["narrow strips are 16 or 32 wide"] = design.y_line_bytes in (32, 64)
+        rules["narrow strips are for tiles of an odd number of them"] = design.tile_y % 64 == 32
     if promotes(type) and is_wgmma:
         widest = 64 if y_block == 1 else 128 if y_block else 160
         rules[f"sums that are promoted to f32 fit in registers for tiles up to {widest} wide"] = design.tile_y <= widest

@@ -20,7 +20,7 @@ _MOST_MIRRORED = 6  # Only the best few designs are also tried with M and N swap
 _MOST_STAGES = 20
 _LONG_US = 100  # A kernel of at least this duration reaches the power limit while it is timed.
 _LEAST_TAIL_STEPS, _MOST_TAIL_SLICES = 4, 32
-_MULTICAST_SHAPES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4))
+_MULTICAST_SHAPES = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1), (1, 4), (4, 2), (2, 4))
 _MULTISTAGE_SIDES = (16, 32, 64, 128, 256)
 
 
@@ -45,7 +45,7 @@ def shortlist(problem: Problem, card: Card) -> list[Design]:
             design.cluster_k > 1,
             design.slices > 1,
         )
-        kind += (design.finishers, design.wave > 0, design.narrow)
+        kind += (design.finishers, design.wave > 0)
         seen[kind] += 1
         if seen[kind] <= _MOST_ALIKE and times[design] <= _SLOWEST * times[ranked[0]]:
             kept.append(design)
@@ -115,9 +115,9 @@ def _wgmma_designs(problem: Problem, card: Card) -> Iterator[Design]:
                 continue
             tile = Design(family=Family.wgmma, tile_x=tile_x, tile_y=tile_y, tile_k=line, stages=2, swap=swap)
             tile = replace(tile, cluster_x=cluster_x, cluster_y=cluster_y, finishers=finishing)
-            for narrow in (False, True) if tile.loaded_y(type) > tile_y and tile_y % 16 == 0 else (False,):
-                for design in _splits(replace(tile, narrow=narrow), problem, card):
-                    yield from _pipelines(design, problem, card)
+            # Strips of 16 would fit more widths, but TMA is so slow on them that such kernels lose a fifth.
+            for design in _splits(replace(tile, narrow=tile.loaded_y(type) - tile_y == 32), problem, card):
+                yield from _pipelines(design, problem, card)
 
 
 def _widths(extent: int, type: ProblemType) -> list[int]:

@@ -152,7 +152,7 @@ template <int PENDING> INLINE void wait_for_mmas() {
 }
 
 // The high half of a matrix descriptor: groups of eight lines follow one another, in a swizzle as wide as a line.
-template <int BYTES> constexpr u64 SWIZZLED = u64(8 * BYTES / 16) << 32 | u64(BYTES == 128 ? 1 : BYTES == 64 ? 2 : 3) << 62;
+template <int BYTES> constexpr u64 SWIZZLED = u64(8 * BYTES / 16) << 32 | u64(BYTES == 128 ? 1 : 2) << 62;
 
 // sums = X Y, plus sums if `keep`, over 32 bytes of K. PTX names each register of the sums, so the instantiation
 // spells the instruction and its list of operands for the tile's width. It also decides which of these two is used.

@@ -5,7 +5,7 @@
 //   CONSUMERS, TILE_Y        a block's tile is 64 CONSUMERS by TILE_Y
 //   TILE_K                   the depth of a stage, in whole lines of 128 bytes
 //   X_K_MAJOR, Y_K_MAJOR     whether K is the contiguous index of the operand
-//   Y_LINE_BYTES             the width of y's swizzle. Under 128, y is not K-major, and so is loaded in narrower strips.
+//   Y_LINE_BYTES             the width of y's swizzle. It is 128, or 64 to load a y that is not K-major in narrower strips.
 //   X_IN_REGISTERS           the consumers transpose x, of TF32, as they load it
 //   PROMOTE                  the FP8 products of each 128 values of K are summed apart, and then added in f32
 //   X_BLOCK, Y_BLOCK         the values of x or y that share a block scale, or 0 if there are none
