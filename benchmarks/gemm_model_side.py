@@ -54,6 +54,11 @@ class Side:
         self.steps += 1
         return None if loss is None else loss.detach()
 
+    def warm_up(self, _):
+        """Compiles the model, and leaves its weights as they are."""
+        for leaf in self.differentiate(self.model, self.batches[0], autocasts=self.workload.autocasts)[2]:
+            leaf.grad = None
+
     def errors(self, _):
         """Relative to the same weights in FP32: that of the outputs, and the median of the gradients'."""
         batch, model = self.batches[0], copy.deepcopy(self.workload.model).float()
@@ -107,7 +112,10 @@ def main():
             return
         for line in sys.stdin:
             method, number = line.split()
-            print(json.dumps(getattr(side, method)(int(number))), file=answers, flush=True)
+            answer = getattr(side, method)(int(number))
+            if method != "seconds":
+                torch.cuda.empty_cache()  # Other cases may be waiting for their turn.
+            print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from turns import own_turn
 SIDE = Path(__file__).with_name("gemm_model_side.py")
 GOALS = {"compiled": (1.07, 1.00), "eager": (1.04, 0.995), "blocks": (1.15, 1.03)}
 TASKS = ["training", "inference"]
-TURN_SECONDS = 0.3
+TURN_SECONDS = 0.15
 WINDOW = 8  # steps whose losses are averaged: one round of the batches
 # The most that each figure may be. Two equally exact results differ in their errors by chance, so that has a margin.
 LIMITS = {"output error": 1.05, "gradient error": 1.05, "memory": 1.0, "loss gap": 0.02, "tuning s": 120}
@@ -80,10 +80,11 @@ def measure(folder, name, task, options):
     with ExitStack() as stack:
         libraries = {"plain": None, "served": None if options.control else folder / "library"}
         sides = [stack.enter_context(side(arguments, folder / f"{key}.log", each)) for key, each in libraries.items()]
-        plain, served = ask_both(sides, "errors")
-        found |= {f"{key[:-1]} error": served[key] / plain[key] for key in plain}
+        ask_both(sides, "warm_up")
         if options.device == "cuda":
             stack.enter_context(own_turn())
+        plain, served = (ask("errors", 0)() for ask in sides)
+        found |= {f"{key[:-1]} error": served[key] / plain[key] for key in plain}
         if task == "training" and name in MODELS:
             found["loss gap"] = loss_gap(*ask_both(sides, "losses", options.steps))
         if all(peaks := ask_both(sides, "peak_bytes", 2)):
@@ -110,7 +111,7 @@ def parse_options():
     parser.add_argument("--only", nargs="+", choices=[*MODELS, *BLOCKS])
     parser.add_argument("--tasks", nargs="+", choices=TASKS, help="both for models; training for blocks")
     parser.add_argument("--steps", type=int, default=200, help="of the loss curve")
-    parser.add_argument("--rounds", type=int, default=10, help="of timing")
+    parser.add_argument("--rounds", type=int, default=20, help="of timing")
     parser.add_argument("--budget", type=float, help="of tune, for cases that run side by side and so wait for turns")
     parser.add_argument("--control", action="store_true")
     parser.add_argument("--device", default="cuda")

@@ -78,7 +78,7 @@ def _roles(timeline: Timeline, names: Names) -> NDArray[np.int8]:
 
 
 def autotuning(timeline: Timeline, work: Work) -> Mask:
-    """Which rows are the trials of XLA's, Inductor's or Triton's autotuner. They repeat like steps, and often outnumber them."""
+    """Which rows are an autotuner's trials. They repeat like steps, and often outnumber them."""
     names = work.column("name")
     is_trial: Mask = timeline.matching(kernel_names.AUTOTUNER)[names] | _triton_trials(timeline, work, names)
     is_mark = np.array([name in _MARKS_OF_TRIALS for name in timeline.names], bool)
