@@ -42,9 +42,13 @@ def recorded(folder, device=H100, graph=GRAPH, before=()):
         machine.launch("void at::native::CatArrayBatchedCopy", 20)
         multiply(machine, COLUMNS + 8)
     machine.sync()
-    machine.loop(
-        lambda own: [(multiply(own, COLUMNS), own.launch("triton_poi_fused_tanh_0", 100)) for _ in "abc"], STEPS
-    )
+
+    def step(own):
+        for _ in range(3):
+            multiply(own, COLUMNS), own.launch("triton_poi_fused_tanh_0", 100)
+        own.launch("triton_red_fused_sum_1", 400)
+
+    machine.loop(step, STEPS)
     trace = read(write(folder / "trace.json", machine.events, deviceProperties=[device]))
     table = conform("graphs", pa.table({"graph": [0], "text": [graph], "symbols": [""], "calls": [3 * STEPS]}))
     store.save(Recording(trace.info, trace.parts | Recording.of(trace.info, graphs=table).parts), folder / "run")
@@ -52,8 +56,9 @@ def recorded(folder, device=H100, graph=GRAPH, before=()):
 
 
 def test_the_advice_to_tune_forecasts_the_traffic_that_fused_gemms_spare(tmp_path):
-    [advice] = advise(recorded(tmp_path)).advice
+    advice, *_ = advise(recorded(tmp_path)).advice
     assert (advice.id, advice.change) == ("tune", "fuse-gemms")
+    assert "tanh" in advice.where
     assert advice.saves_ns == pytest.approx(3 * 2 * (2 * ROWS * COLUMNS) / 3352, rel=0.02)  # at 3,352 bytes a ns
     assert "builds such fused kernels" in " ".join(cli("timeline", tmp_path / "run").out.split())
 

@@ -118,11 +118,18 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     if (saved := (duration - costs.duration).sum()) < scene.least_ns:
         return
     if 2 * of_gemms < saved:
-        made = scene.proposal("fuse-gemms", compiled, costs)
+        made = scene.proposal("fuse-gemms", _right_after(scene, gemms, compiled), costs)
         yield replace(made, time_ns=saved - of_gemms)
     else:
         is_unaligned = 2 * duration[unaligned].sum() > duration[chosen].sum()
         yield scene.proposal("align" if is_unaligned else "tune", chosen, costs)
+
+
+def _right_after(scene: Scene, earlier: Mask, chosen: Mask) -> Mask:
+    """Those of the chosen kernels that follow one of the earlier ones, or all of them if none does."""
+    kernels, follows = np.flatnonzero(scene.is_kernel), np.zeros(len(chosen), bool)
+    follows[kernels[1:]] = earlier[kernels[:-1]] & chosen[kernels[1:]]
+    return follows if follows.any() else chosen
 
 
 def kernels(scene: Scene) -> Iterator[Proposal]:
