@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rooftune.gemm import nvidia
 from rooftune.gemm.nvidia.cards import card_of
+from rooftune.gemm.nvidia.design import Design, Family
 from rooftune.gemm.problem.definition import Problem
 
 pytestmark = pytest.mark.simulated
@@ -41,6 +42,13 @@ def test_random_problems(device, bench, name, request):
     designs = hopper_cases.designs(kind, card_of(device), 3 if sweeps else 2)[not sweeps :]
     problems = hopper_cases.problems(kind, 8 if sweeps else 4, largest=(700, 700) if sweeps else (400, 500))
     hopper_cases.assert_all_pass(bench, nvidia.generator(device), kind, designs, problems)
+
+
+def test_a_cluster_takes_more_tiles_of_a_grouped_k_than_it_has_slots_for_their_tickets(device, bench):
+    kind = TYPES["grouped weight gradient bf16"]
+    design = Design(family=Family.wgmma, tile_x=64, tile_y=64, tile_k=64, stages=12, swap=True, cluster_x=2)
+    problem = Problem.of(kind, 8, 72, 600, 200, skew=300)
+    hopper_cases.assert_all_pass(bench, nvidia.generator(device), kind, [design], [problem])
 
 
 PLANTED = {  # the block, what to replace in the fused kernel and by what, and the output that is then wrong

@@ -36,7 +36,10 @@ Tail = structure("Tail", (c_int32, "first"), (Divisor, "tiles"), (c_int32, "step
 Operand = structure("Operand", (c_uint64, "first"), (c_int64, "ld stride"))
 Source = structure("Source", (Divisor, "users"), (c_int32, "batched read_once"))
 Factors = structure("Factors", (c_uint64, "first"), (c_int64, "step"))
-Groups = structure("Groups", (c_uint64, "ends"), (c_int32, "count total"), (Divisor, "tile_x"), (c_int32, "tiles_y"))
+Groups = structure(
+    "Groups", (c_uint64, "ends tickets"), (c_int32, "count total"), (Divisor, "tile_x"), (c_int32, "tiles_y")
+)
+Counter = structure("Counter", (c_uint64, "value"))
 BlockScales = structure("BlockScales", (c_uint64, "first"), (c_int64, "step k_step"))
 Scaling = structure("Scaling", (c_uint64, "first"), (c_int64, "rows depth step k_step"))
 Copy = structure(

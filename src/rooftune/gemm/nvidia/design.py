@@ -168,10 +168,15 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
         is_in_strips = self.family == Family.wgmma and not self.k_major(type)[1]
         return round_up(self.tile_y, self.y_line_bytes // 2) if is_in_strips else self.tile_y
 
+    def _scale_bytes(self, type: ProblemType) -> int:
+        """The block scales that come with a stage."""
+        of_x, of_y = self.scale_blocks(type)
+        return 4 * round_up(ceil_div(self.tile_x, of_x) + ceil_div(self.tile_y, of_y), 2) if of_x else 0
+
     def stage_bytes(self, type: ProblemType) -> int:
         size, (x_k_major, y_k_major) = type.input.size, self.k_major(type)
         if self.family == Family.wgmma:
-            return (self.tile_x + self.loaded_y(type)) * self.tile_k * size
+            return (self.tile_x + self.loaded_y(type)) * self.tile_k * size + self._scale_bytes(type)
         padding = 32 if type.input == DType.f64 else 16
         lines = (self.tile_x if x_k_major else self.tile_k) + (self.tile_y if y_k_major else self.tile_k)
         return (self.tile_x + self.tile_y) * self.tile_k * size + lines * padding

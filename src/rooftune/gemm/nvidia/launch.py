@@ -120,6 +120,8 @@ class Binding:
         plan, kernel = self._plan, self._kernel(gemm)
         template, grid = self._hopper_arguments(kernel)
         places = tensor_maps(plan, x, y) | ({"groups.ends": Place(ENDS)} if plan.problem.type.grouped else {})
+        if plan.counter_bytes:
+            places["groups.tickets"] = Place(WORKSPACE, plan.copy_bytes)
         return self._gemm_step(kernel, template, places, grid, plan.design.cluster)
 
     def _hopper_arguments(self, kernel: driver.Function) -> tuple[Any, int]:
@@ -148,7 +150,7 @@ class Binding:
         template.y = _source(plan, plan.y, min(plan.tiles_x, clusters // plan.band), users)
         if problem.type.grouped:
             total = problem.n if problem.type.grouped == Grouping.n else problem.k
-            template.groups = 0, problem.batch, total, divisor(design.tile_x * design.cluster_x), plan.tiles_y
+            template.groups = 0, 0, problem.batch, total, divisor(design.tile_x * design.cluster_x), plan.tiles_y
         return template, clusters * design.cluster
 
 
@@ -220,7 +222,12 @@ class BoundGroups(Binding):
         self._steps = [self._sum_step(support, 0)] if plan.outputs.size else []  # Without any K, D is zero.
         if plan.outputs.size and plan.steps:
             copy, x, y = self._operands(support)
-            self._steps = [step for step in (copy, self._hopper_step(gemm, x, y)) if step]
+            clear = self._clear_step(support) if plan.counter_bytes else None
+            self._steps = [step for step in (copy, clear, self._hopper_step(gemm, x, y)) if step]
+
+    def _clear_step(self, support: driver.Module) -> Step:
+        places = {"value": Place(WORKSPACE, self._plan.copy_bytes)}
+        return Step(support.kernel("clear_counter"), arguments.Counter(), places, 1, (1, 1, 1), 1, self._early)
 
     def __call__(self, a: int, b: int, d: int, ends: int, workspace: int, stream: int) -> None:
         self._enqueue(((step, step.arguments((a, b, d, d, workspace, ends))) for step in self._steps), stream)

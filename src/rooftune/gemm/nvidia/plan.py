@@ -143,9 +143,15 @@ class LaunchPlan:
         return sum(4 * length * parts for length, parts in self.reductions.values())
 
     @property
+    def counter_bytes(self) -> int:
+        """The items of a grouped K are handed out through a counter."""
+        return 4 * (self.problem.type.grouped == Grouping.k)
+
+    @property
     def workspace(self) -> int:
-        """It holds the copy of x, those of y, and the partial sums or reductions, in this order."""
-        return round_up(self.copy_bytes + self.partial_bytes + self.reduction_bytes, _WORKSPACE_ALIGNMENT)
+        """It holds the copy of x, those of y, and then the partial sums, the reductions or the counter."""
+        size = self.copy_bytes + self.partial_bytes + self.reduction_bytes + self.counter_bytes
+        return round_up(size, _WORKSPACE_ALIGNMENT)
 
     @property
     def is_countable(self) -> bool:

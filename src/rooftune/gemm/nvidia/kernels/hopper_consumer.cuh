@@ -13,15 +13,16 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
   Work work = rank.work(arguments, cluster_index());
   wait_for_earlier_kernels();
 
-  for (int item = cluster_index(), gap_k = arguments.schedule.step_gap;; gap_k *= rank.turn()) {
+  Items items;
+  for (int item = cluster_index();;) {
     const Place corner = {first_x(work), work.tile_y * TILE_Y, GROUPING == Grouping::n ? 0 : work.batch, work.slice};
     const int group_end = work.end;
     const Place own = {corner.x + 16 * warp, corner.y, corner.batch, corner.slice};
     const bool is_split = SPLIT_TAIL ? item >= arguments.tail.first : result.partials != nullptr;
-    const bool is_last = CLUSTER_SUM || (item += cluster_count()) >= rank.items(arguments);
+    const auto take_next = [&] { return (item = items.next(item)) >= rank.items(arguments); };
+    bool is_last = CLUSTER_SUM || (!HANDED_OUT && take_next());
     // With more steps than stages, the first consumer cannot finish another tile before the second has paused.
     const bool leads = MAY_LEAD && work.steps > max(arguments.stages, StagedEpilogue::CHUNKS + MOST_LEAD);
-    if constexpr (X_BLOCK) multiplier.scaler.start(arguments.scales_x, arguments.scales_y, result, own, work, gap_k);
     int step = 0;
     if constexpr (STAGED_EPILOGUE) {
       // Stores compete with loads for the path to L2, so the chunks are spread out, and the consumers alternate.
@@ -43,6 +44,7 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
       multiplier.step(sums, step == 0);
     }
     if (leads && warp < 4) let_second_consumer_go();
+    if constexpr (HANDED_OUT) is_last = take_next();
     if (!is_last) work = rank.work(arguments, item);
     multiplier.finish(sums, step > 0);  // With a short K, some blocks of a cluster have no step.
 

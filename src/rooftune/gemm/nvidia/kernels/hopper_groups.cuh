@@ -2,6 +2,7 @@
 
 struct Groups {
   const int* ends;  // of each group along the grouped index
+  u32* tickets;     // counts the items that hopper_items.cuh has handed out
   int count, total;
   Divisor tile_x;  // the rows of a whole cluster's tile
   int tiles_y;

@@ -29,7 +29,7 @@ class Multiplier {
 
  public:
   INLINE Multiplier(ClusterRank rank, int stages, int warp)
-      : stages(stages), fragments(warp), x(LayerX::descriptor(Ring{}.data() + warp / 4 * 64 * 128)),
+      : stages(stages), warp(warp), fragments(warp), x(LayerX::descriptor(Ring{}.data() + warp / 4 * 64 * 128)),
         y(LayerY::descriptor(Ring{}.data() + LayerX::BYTES)), tells(lane_index() < rank.multicast_size),
         first_empty(in_block(Ring{}.empty().address, rank.first_of_group + (tells ? lane_index() : 0))) {}
 
@@ -69,11 +69,9 @@ class Multiplier {
     release(has_stage);
   }
 
-  Scaler scaler;
-
  private:
   Ring ring;
-  const int stages;
+  const int stages, warp;
   const Fragments fragments;
   const u32 x, y;
   const bool tells;  // One lane signals each block of the multicast group.
@@ -85,7 +83,6 @@ class Multiplier {
   template <int COLUMNS> INLINE void promoting_step(Patch (&sums)[COLUMNS]) {
     const u32 offset = ring.stage * (STAGE_BYTES / 16);
     in_use = first_empty + 16 * ring.stage;
-    const Scaler::Factors factors = scaler.next();
     ring.full().wait(ring.parity);
 #pragma unroll
     for (int layer = 0; layer < LAYERS; ++layer) {
@@ -96,6 +93,7 @@ class Multiplier {
         multiply(part, x + offset + start_of<LayerX>(i) / 16, y + offset + start_of<LayerY>(i) / 16, i % 4 > 0);
       }
       commit_mmas();
+      const StageFactors factors(scales_of(ring.stage, stages), warp);
       wait_for_mmas<0>();
       pin(part);
       if (layer == LAYERS - 1) release(true);
@@ -112,10 +110,11 @@ INLINE void set_up_barriers(const Arguments& arguments, ClusterRank rank, int wa
   if (elect_one_lane()) {
 #pragma unroll 1
     for (int stage = warp; stage < arguments.stages; stage += 4 * CONSUMERS) {
-      Ring{stage}.full().init(2);
+      Ring{stage}.full().init(2 + SCALE_ARRIVALS);
       Ring{stage}.empty().init(4 * CONSUMERS * rank.multicast_size);
     }
     if (warp == 4 * CONSUMERS - 1) others();
+    if (HANDED_OUT && warp == 4 * CONSUMERS - 1) Items::set_up();
   }
   publish_barriers();
 }

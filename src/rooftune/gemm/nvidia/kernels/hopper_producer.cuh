@@ -75,18 +75,30 @@ template <bool IS_X> class Loader {
     wait_for_earlier_kernels();
 
     const int turn = rank.turn();
+    Items items;
     for (int item = cluster_index();; k_gap *= turn) {
       int k = work.first_step * TILE_K - min(k_gap, 0) * (work.steps - 1);
+      const auto load = [&](int steps) {
 #pragma unroll 1
-      for (int left = work.steps; left > 0; --left, k += k_gap, ring.advance(arguments.stages)) {
-        ring.empty().wait(ring.parity ^ 1);
-        if (!elect_one_lane()) continue;
-        ring.full().arrive_and_expect(LAYERS * MATRICES * Layout::BYTES);
-        for_each_box(work, k, [&](int at, const TensorMap& of, Box box) {
-          load_box<MULTICAST, READ_ONCE>(ring.data() + at, of, box, ring.full(), receivers, policy);
-        });
+        for (int left = steps; left > 0; --left, k += k_gap, ring.advance(arguments.stages)) {
+          ring.empty().wait(ring.parity ^ 1);
+          if (!elect_one_lane()) continue;
+          ring.full().arrive_and_expect(LAYERS * MATRICES * Layout::BYTES);
+          for_each_box(work, k, [&](int at, const TensorMap& of, Box box) {
+            load_box<MULTICAST, READ_ONCE>(ring.data() + at, of, box, ring.full(), receivers, policy);
+          });
+        }
+      };
+      if constexpr (HANDED_OUT && IS_X) {
+        const int last_steps = min(work.steps, 2);  // They hide the time that a ticket takes to come.
+        load(work.steps - last_steps);
+        const u32 ticket = Items::draw(arguments.groups);
+        load(last_steps);
+        items.post(ticket, rank.multicast_size);
+      } else {
+        load(work.steps);
       }
-      if ((item += cluster_count()) >= rank.items(arguments)) break;
+      if ((item = items.next(item)) >= rank.items(arguments)) break;
       work = rank.work(arguments, item);
     }
     let_next_kernel_start();
@@ -105,4 +117,7 @@ INLINE void produce(const Arguments& arguments, int warp) {
   else if (warp == 1) Loader<false>(arguments).produce();
   else if (warp == 2) Loader<true>(arguments).prefetch();
   else Loader<false>(arguments).prefetch();
+  if constexpr (X_BLOCK) {
+    if (warp == 3) load_scales(arguments);
+  }
 }

@@ -67,6 +67,11 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
+  // Arrives once this thread's calls of `copy_word` so far have taken effect.
+  INLINE void arrive_after_words() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   // Returns once the phase of this parity has ended. On a new barrier, parity 1 counts as ended.
   INLINE void wait(int parity) const {
     u32 ended;
@@ -94,6 +99,12 @@ INLINE void send(u32 address, uint4 words, Barrier barrier, int rank) {
                ::"r"(in_block(address, rank)), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w),
                "r"(in_block(barrier.address, rank)) : "memory");
 }
+
+INLINE void copy_word(u32 to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
+INLINE void wait_for_words() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 

@@ -31,7 +31,6 @@ constexpr int LINE = 128 / sizeof(Input);  // elements in a line of the 128-byte
 constexpr int LAYERS = TILE_K / LINE;
 
 #include "hopper_groups.cuh"
-#include "hopper_scales.cuh"
 
 // LINE values of K of an operand's tile, in shared memory. K-major, it is a line for each x (or y). Otherwise it is
 // a strip for each LINE_BYTES of them, with a line for each k.
@@ -75,6 +74,11 @@ struct Source {
   int read_once;  // whether its lines should be the first to leave L2
 };
 
+struct BlockScales {
+  const f32* first;
+  i64 step, k_step;  // to the next block along x or y, and along K
+};
+
 struct Arguments {
   TensorMap map_x, map_y, map_d;  // The third is that of the second y, if there is one.
   Result result;
@@ -109,8 +113,9 @@ struct ClusterRank {
 
   // Every other tile goes backwards along K, and so starts on inputs that L2 still holds. That makes the order of a
   // sum depend on the number of clusters in the grid. For clusters of more than two blocks, that number differs
-  // between GPUs of one model, by which SMs each has disabled. So those always go forwards.
-  INLINE int turn() const { return multicast_size > 2 ? 1 : -1; }
+  // between GPUs of one model, by which SMs each has disabled. So those always go forwards, and so do the tiles
+  // of a grouped K, which fall to whichever cluster is free.
+  INLINE int turn() const { return multicast_size > 2 || GROUPING == Grouping::k ? 1 : -1; }
 
   INLINE Work work(const Arguments& arguments, int item) const {
     Work work = GROUPING == Grouping::n ? arguments.groups.locate(item, arguments.schedule.steps)
@@ -143,5 +148,7 @@ struct Ring {
   }
 };
 
+#include "hopper_items.cuh"
+#include "hopper_scales.cuh"
 #include "hopper_producer.cuh"
 #include "hopper_multiplier.cuh"

@@ -69,6 +69,14 @@ extern "C" __global__ void __launch_bounds__(COPY_THREADS) align_operands(const 
   (first ? copies.first : copies.second).run(blockIdx.x - (first ? 0 : copies.first.blocks));
 }
 
+struct Counter { u32* value; };
+
+extern "C" __global__ void clear_counter(const __grid_constant__ Counter counter) {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  *counter.value = 0;
+}
+
 struct Slices {
   Result result;
   Divisor patches_x, patches_y;
