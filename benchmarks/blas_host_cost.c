@@ -2,6 +2,7 @@
  * the program makes it and straight to the vendor's function, in alternating rounds. With no GPU the handles are null,
  * so that the vendor's functions return at once. */
 #define _GNU_SOURCE
+#include <alloca.h>
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -22,6 +23,7 @@ int cublasCreate_v2(P *), cublasSetWorkspace_v2(P, P, size_t), cublasLtCreate(P 
 enum {
   BF16 = 14,
   COMPUTE_32F = 68,
+  PAGE = 4096,
   ROUNDS = 201,
   CALLS = 100,
   BYTES = 32 << 20
@@ -50,17 +52,28 @@ static int compare(const void *one, const void *other) {
   return (*(double *)one > *(double *)other) - (*(double *)one < *(double *)other);
 }
 
+/* A call's time depends on where its stack lies in a page, and the two sides call the vendor from different depths. */
+__attribute__((noinline)) static double time_at_random_depth(void (*call)(void *), void *function) {
+  *(volatile char *)alloca(1 + rand() % PAGE) = 0;
+  const double start = (handle && synchronize(), now());
+  for (int count = 0; count < CALLS; ++count)
+    call(function);
+  return (now() - start) / CALLS;
+}
+
+static double median(double *values) { return qsort(values, ROUNDS, sizeof(double), compare), values[ROUNDS / 2]; }
+
+/* The host's speed drifts, so each round gives a difference of its own. */
 static void measure(const char *size, const char *name, const char *version, void *linked, void (*call)(void *)) {
   void *sides[] = {linked, dlvsym(dlopen(version, RTLD_LAZY), name, version)};
-  double times[2][ROUNDS];
-  for (int round = 0; round < 2 * ROUNDS; ++round) {
-    const double start = (handle && synchronize(), now());
-    for (int count = 0; count < CALLS; ++count)
-      call(sides[round % 2]);
-    times[round % 2][round / 2] = (now() - start) / CALLS;
+  double vendor[ROUNDS], more[ROUNDS];
+  for (int round = 0; round < ROUNDS; ++round) {
+    double times[2];
+    for (int turn = round; turn < round + 2; ++turn)
+      times[turn % 2] = time_at_random_depth(call, sides[turn % 2]);
+    vendor[round] = times[1], more[round] = times[0] - times[1];
   }
-  qsort(times[0], ROUNDS, sizeof(double), compare), qsort(times[1], ROUNDS, sizeof(double), compare);
-  printf("%s %s %f %f\n", size, name, times[0][ROUNDS / 2], times[1][ROUNDS / 2]);
+  printf("%s %s %f %f\n", size, name, median(vendor) + median(more), median(vendor));
 }
 
 /* As PyTorch and XLA do, it asks for the algorithm beforehand. */
