@@ -99,8 +99,9 @@ struct LibraryDefaults {
 Interned<1, LibraryDefaults> defaults_by_library;
 
 // Asking the library for a size costs a call that is passed on more than all else. So sizes are remembered by the bytes
-// of A's and D's cublasLtMatrixLayoutOpaque_t. A call that may be served is still read in full.
-constexpr size_t kLayoutBytes = 64, kMostSizes = 4096;
+// of A's and D's cublasLtMatrixLayoutOpaque_t. A call that may be served is still read in full. The library leaves
+// the last 8 of a layout's 64 bytes as it finds them.
+constexpr size_t kLayoutBytes = 56, kMostSizes = 4096;
 Interned<2 * kLayoutBytes / 8, Size> known_sizes;
 std::atomic<unsigned> size_count;
 
