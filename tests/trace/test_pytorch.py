@@ -412,14 +412,24 @@ def test_the_strings_of_a_compiled_graph_hold_no_credentials(tmp_path):
     assert table["text"].to_pylist() == [line % "***"]
 
 
+def printed_beside_trials(folder, script):
+    """The words that a script prints, which can read the number of open trials as `trials.value`."""
+    (folder / "count.c").write_text("int open_trials; void rooftune_count_trials(int by) { open_trials += by; }")
+    subprocess.run(["gcc", "-shared", "-fPIC", "count.c", "-o", "count.so"], cwd=folder, check=True)
+    start = """
+        import ctypes, os, torch
+        trials = ctypes.c_int.in_dll(ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]), "open_trials")
+    """
+    variables = os.environ | host.environment(folder / "journals", marks_only=True)
+    variables |= {"ROOFTUNE_COUNTERS": str(folder), "CUDA_INJECTION64_PATH": str(folder / "count.so")}
+    command = [sys.executable, "-c", textwrap.dedent(start + script)]
+    return subprocess.check_output(command, env=variables, text=True).split()
+
+
 @needs_torch
 def test_a_profile_is_told_when_inductor_compiles_and_autotunes(tmp_path):
-    (tmp_path / "count.c").write_text("int open_trials; void rooftune_count_trials(int by) { open_trials += by; }")
-    subprocess.run(["gcc", "-shared", "-fPIC", "count.c", "-o", "count.so"], cwd=tmp_path, check=True)
     script = """
-        import ctypes, os, torch
         from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-        trials = ctypes.c_int.in_dll(ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]), "open_trials")
         def look(*_):
             print(min(trials.value, 1), flush=True)
             raise KeyError
@@ -431,15 +441,30 @@ def test_a_profile_is_told_when_inductor_compiles_and_autotunes(tmp_path):
             except Exception:
                 print(trials.value)
     """
-    variables = os.environ | host.environment(tmp_path / "journals", marks_only=True)
-    variables |= {"ROOFTUNE_COUNTERS": str(tmp_path), "CUDA_INJECTION64_PATH": str(tmp_path / "count.so")}
-    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=variables, text=True)
-    assert printed.split() == ["1", "0", "1", "0"]
+    assert printed_beside_trials(tmp_path, script) == ["1", "0", "1", "0"]
+
+
+@needs_torch
+def test_a_backward_graph_compiles_in_a_trial_and_a_failure_of_the_recorder_leaves_none_open(tmp_path):
+    script = """
+        from torch._inductor.output_code import CompiledFxGraph
+        torch._inductor.config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+        make = CompiledFxGraph.__init__
+        def make_without_text(graph, *args, **kwargs):
+            make(graph, *args, **kwargs)
+            del graph.inductor_post_grad_graph_str
+        CompiledFxGraph.__init__ = make_without_text
+        compiled = torch.compile(torch.mm, options={"post_grad_custom_post_pass": lambda _: print(trials.value > 0)})
+        a, b = (torch.ones(8, 8, requires_grad=True) for _ in range(2))
+        compiled(a, b).backward(torch.ones(8, 8))
+        print(trials.value)
+    """
+    assert printed_beside_trials(tmp_path, script) == ["True", "True", "0"]
 
 
 BARE = """
     a, b, ends = torch.ones(32, 16).bfloat16(), torch.ones(2, 16, 8).bfloat16(), torch.tensor([8, 32]).int()
-    small, one = torch.ones(16, 16).to(torch.float8_e4m3fn), torch.ones(())
+    small, one = nn.Parameter(torch.ones(16, 16).to(torch.float8_e4m3fn), requires_grad=False), torch.ones(())
     def calls():
         print(torch._grouped_mm(a, b, offs=ends).sum())
         print(torch._scaled_mm(small, small.T, one, one, out_dtype=torch.bfloat16, use_fast_accum=True).sum())

@@ -15,7 +15,8 @@ from rooftune.hardware import kernel_names
 Names = NDArray[np.int32]
 Rows = NDArray[np.int64]
 
-_MARKS_OF_TRIALS = {"Inductor.compile", "Inductor.autotune", "Triton.autotune"}  # See torch/detail/probes.py.
+# See torch/detail/probes.py.
+_MARKS_OF_TRIALS = {"Inductor.compile", "Inductor.codegen", "Inductor.autotune", "Triton.autotune"}
 _TRIAL_LAUNCHES = 32  # The most that an autotuner launches between two of its own kernels.
 _LEAST_CANDIDATES = 3
 _LONGEST_TRIAL = 6  # In launches: the flush, the candidate, and copies that restore the arguments which it overwrites.

@@ -37,7 +37,8 @@ def read_trace(path: Path) -> TuningInput:
     if not (found or special):
         raise RooftuneError(
             f"{path} holds no GEMM with a shape that ran on a GPU. Record it with rooftune trace, or with "
-            "torch.profiler.profile(record_shapes=True), and with CUDA graphs off. For JAX, see docs/blas.md."
+            "torch.profiler.profile(record_shapes=True), and with CUDA graphs off. For JAX, see docs/blas.md, and "
+            "for _grouped_mm or _scaled_mm outside a model, docs/trace.md."
         )
     problems = list(dict.fromkeys([*special, *list(found)[:MOST_GEMMS]]))
     groups = [

@@ -30,10 +30,11 @@ from .tracer import NotBefore, Tracer, trial_counter
 AfterImport = dict[str, Callable[[ModuleType], object]]
 
 _PROBED_ELSEWHERE = ("Optimizer.step#", "enumerate(DataLoader)#", "ProfilerStep#")
-_AUTOTUNERS = {  # By module: the function, and the name of its range.
-    "torch._inductor.compile_fx": ("compile_fx", "Inductor.compile"),  # It times GEMMs, to decide whether to pad them.
-    "torch._inductor.runtime.triton_heuristics": ("CachingAutotuner.bench", "Inductor.autotune"),
-    "triton.runtime.autotuner": ("Autotuner._bench", "Triton.autotune"),
+_AUTOTUNERS = {  # By module: each function, and the name of its range.
+    # The first times GEMMs, to decide whether to pad them. A backward graph reaches the second at its first call.
+    "torch._inductor.compile_fx": {"compile_fx": "Inductor.compile", "_compile_fx_inner": "Inductor.codegen"},
+    "torch._inductor.runtime.triton_heuristics": {"CachingAutotuner.bench": "Inductor.autotune"},
+    "triton.runtime.autotuner": {"Autotuner._bench": "Triton.autotune"},
 }
 _CALL, _CALL_BODY = Module._wrapped_call_impl.__code__, Module._call_impl.__code__
 
@@ -79,7 +80,7 @@ class Probes:
             "torch._dynamo.output_graph": self._watch_dynamo,
             "torch._inductor.output_code": self._watch_inductor,
         }
-        later |= {name: functools.partial(self._watch_trials, *own) for name, own in _AUTOTUNERS.items()}
+        later |= {name: functools.partial(self._watch_trials, own) for name, own in _AUTOTUNERS.items()}
         for name, watch in later.items():
             if name in sys.modules:
                 watch(sys.modules[name])
@@ -230,13 +231,30 @@ class Probes:
         self._wrap(output_code.CompiledFxGraph, "post_compile", before=lambda graph, *rest: graphs.loaded(graph))
         self._wrap(output_code.CompiledFxGraph, "__call__", before=self._recorder.graph_called, flag="is_needed")
 
-    def _watch_trials(self, path: str, label: str, module: ModuleType) -> None:
-        def ended(start_ns: int, *_: object) -> None:
-            count(-1)
-            self._recorder.span(journal.RANGE, label, start_ns)
+    def _watch_trials(self, labels: dict[str, str], module: ModuleType) -> None:
+        for path, label in labels.items():
+            *owners, name = path.split(".")
+            owner = functools.reduce(getattr, owners, module)
+            setattr(owner, name, self._as_trial(getattr(owner, name), label))
 
-        (*owners, name), count = path.split("."), trial_counter()
-        self._wrap(functools.reduce(getattr, owners, module), name, lambda *_: count(1), ended)
+    def _as_trial(self, original: Callable[..., Any], label: str) -> Callable[..., Any]:
+        """The count goes on after a failure of the recorder: a trial left open would hide all later launches."""
+        count, span = trial_counter(), self._safely(self._recorder.span)
+
+        @functools.wraps(original)
+        def probed(*args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling():
+                return original(*args, **kwargs)
+            start_ns = monotonic_ns()
+            count(1)
+            try:
+                return original(*args, **kwargs)
+            finally:
+                count(-1)
+                span(journal.RANGE, label, start_ns)
+
+        _hide_from_dynamo(probed, with_callees=False)
+        return probed
 
     def _watch_optimizers(self) -> None:
         ended, recorder, starts_ns = self._safely(self._step_ended), self._recorder, self._step_starts_ns

@@ -97,7 +97,7 @@ class Recorder:
             self.graphs.called(compiled, inputs, self.journal)
 
     def bare_call_ended(self, name: str, args: tuple[Any, ...], start_ns: int) -> None:
-        is_real = type(args[0]) is torch.Tensor and not args[0].is_meta
+        is_real = type(args[0]) in (torch.Tensor, torch.nn.Parameter) and not args[0].is_meta
         if is_real and self._follow_trace() > BETWEEN and (number := self._signatures.number(name, args)) is not None:
             self.journal.span(journal.BARE_CALL, str(number), start_ns)
 
