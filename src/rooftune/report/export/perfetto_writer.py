@@ -96,7 +96,7 @@ class TraceWriter:
             value = protobuf.fixed64s(TrackEvent.DOUBLE_COUNTER_VALUE_FIELD_NUMBER, values[rows].astype(np.float64))
             self._file.write(protobuf.content(_packets(time[rows], head, value)))
 
-    def _describe(self, **fields: object) -> int:
+    def _describe(self, **fields: Any) -> int:
         self._tracks += 1
         self._write(track_descriptor=TrackDescriptor(uuid=self._tracks, sibling_order_rank=self._tracks, **fields))
         return self._tracks
@@ -113,7 +113,7 @@ class TraceWriter:
             self._write(interned_data={table: new[rows]}, sequence_flags=TracePacket.SEQ_NEEDS_INCREMENTAL_STATE)
         return np.array(numbers, np.int64)
 
-    def _write(self, **fields: object) -> None:
+    def _write(self, **fields: Any) -> None:
         packet = TracePacket(trusted_packet_sequence_id=_SEQUENCE, **fields)
         self._file.write(Trace(packet=[packet]).SerializeToString())
 
