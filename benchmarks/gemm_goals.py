@@ -29,13 +29,14 @@ def tune_list(folder, rows):
     return folder / "library"
 
 
-def trace_and_tune(folder, *arguments, budget=None):
+def trace_and_tune(folder, *arguments, **limits):
     """Makes folder/library for a Python program, and returns the seconds of tuning. A second call finds both made."""
     folder.mkdir(parents=True, exist_ok=True)
     run, log, seconds = folder / "run", folder / "log", folder / "seconds"
     if not seconds.exists():
         rooftune_command("trace", "-o", run, "--overwrite", "--", sys.executable, *arguments, log=log)
-        options = ["-o", folder / "library", "--overwrite", *(["--budget", budget] if budget else [])]
+        options = ["-o", folder / "library", "--overwrite"]
+        options += [f"--{name}={value}" for name, value in limits.items() if value]
         seconds.write_text(str(rooftune_command("tune", run, *options, log=log)))
     return float(seconds.read_text())
 

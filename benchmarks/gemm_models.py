@@ -76,7 +76,8 @@ def timed(sides, rounds):
 def measure(folder, name, task, options):
     arguments = [name, task, "eager" if options.suite == "eager" else "compiled", options.device, str(options.divisor)]
     folder.mkdir(parents=True, exist_ok=True)
-    found = {} if options.control else {"tuning s": trace_and_tune(folder, SIDE, *arguments, budget=options.budget)}
+    limits = {"budget": options.budget, "candidates": options.candidates}
+    found = {} if options.control else {"tuning s": trace_and_tune(folder, SIDE, *arguments, **limits)}
     with ExitStack() as stack:
         libraries = {"plain": None, "served": None if options.control else folder / "library"}
         sides = [stack.enter_context(side(arguments, folder / f"{key}.log", each)) for key, each in libraries.items()]
@@ -113,6 +114,7 @@ def parse_options():
     parser.add_argument("--steps", type=int, default=200, help="of the loss curve")
     parser.add_argument("--rounds", type=int, default=20, help="of timing")
     parser.add_argument("--budget", type=float, help="of tune, for cases that run side by side and so wait for turns")
+    parser.add_argument("--candidates", type=int, help="of tune, for each size")
     parser.add_argument("--control", action="store_true")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--divisor", type=int, default=1, help="of every size")
