@@ -148,9 +148,10 @@ def test_no_ends_lead_outside_the_arrays(library, monkeypatch, ends):
     x, weights, ends = eighths(100, 64), eighths(5, 72, 64), gpu(np.array(ends, np.int32))
     monkeypatch.setenv("SIMULATOR_HOST_MEMORY", "0")
     monkeypatch.setenv("SIMULATOR_GLOBAL_RACES", "0")  # Such groups overlap, and their rows are undefined.
-    outputs = [gpu(np.zeros(shape, BF16)) for shape in ((5, 64, 64), (100, 72))]
-    with simulator.registered(x, weights, ends, *outputs):
-        monkeypatch.setattr(sys.modules["cupy"], "empty", lambda shape, dtype: outputs.pop())
+    workspace = gpu(np.full(256, 0xFF, np.uint8))
+    allocated = [workspace, *(gpu(np.zeros(shape, BF16)) for shape in ((5, 64, 64), (100, 72)))]
+    with simulator.registered(x, weights, ends, *allocated):
+        monkeypatch.setattr(sys.modules["cupy"], "empty", lambda shape, dtype: allocated.pop())
         assert np.isfinite(wide(library.grouped(x, weights.mT, ends))).all()
         assert np.isfinite(wide(library.grouped(x.T, x, ends))).all()
 
