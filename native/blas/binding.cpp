@@ -49,13 +49,8 @@ struct Unnoticed { // The program must not find the traces of our searches.
   ~Unnoticed() { dlerror(), errno = error; }
 };
 
-} // namespace
-
-const Site &site_of(const Function &function, void *return_address, bool through_dlsym) {
-  const decltype(sites)::Key key = {reinterpret_cast<int64_t>(&function), reinterpret_cast<int64_t>(return_address),
-                                    through_dlsym};
-  if (const Site *site = sites.find(key))
-    return *site;
+[[gnu::noinline]] const Site &add_site(const decltype(sites)::Key &key, const Function &function, void *return_address,
+                                       bool through_dlsym) {
   const Unnoticed unnoticed;
   void *original =
       through_dlsym ? function.from_dlsym.load() : look_up(function.library, function.name, return_address);
@@ -66,6 +61,15 @@ const Site &site_of(const Function &function, void *return_address, bool through
     site.function = &function, site.original = original;
     site.caller = caller_at(return_address), site.return_address_ = return_address;
   });
+}
+
+} // namespace
+
+[[gnu::hot]] const Site &site_of(const Function &function, void *return_address, bool through_dlsym) {
+  const decltype(sites)::Key key = {reinterpret_cast<int64_t>(&function), reinterpret_cast<int64_t>(return_address),
+                                    through_dlsym};
+  const Site *site = sites.find(key);
+  return site ? *site : add_site(key, function, return_address, through_dlsym);
 }
 
 // The original may be another interposer's, which has only some of the library's functions.

@@ -65,7 +65,7 @@ struct Registration { // It lets dlsym hand out `wrapper`.
 // argument is the expression that it returns, in which `site` is the caller's site and `vendor()` passes the call on.
 #define ROOFTUNE_INTERPOSE(library, Result, name, PARAMETERS, Variant, ...)                                            \
   static Function name##_function = {#name, library};                                                                  \
-  static Result name##_at(const Site &site, PARAMETERS(ROOFTUNE_DECLARED, Variant)) {                                  \
+  [[gnu::always_inline]] static inline Result name##_at(const Site &site, PARAMETERS(ROOFTUNE_DECLARED, Variant)) {    \
     const auto vendor = [&] { return site.pass_on<Result>(PARAMETERS(ROOFTUNE_NAMED, Variant)); };                     \
     return __VA_ARGS__;                                                                                                \
   }                                                                                                                    \

@@ -50,12 +50,4 @@ Sums sums_of_kernels(int input);
 // Sets the TF32 flag, or objects where the kernels would not sum that way.
 void apply_sums(Sums sums, Description &description);
 
-// `failure` is the vendor's status for a launch that failed.
-int intercept(const Site &site, const Call &call, int failure, int (*vendor)(const void *), const void *closure);
-
-template <class Vendor> int intercept(const Site &site, const Call &call, int failure, const Vendor &vendor) {
-  return intercept(
-      site, call, failure, [](const void *closure) { return (*static_cast<const Vendor *>(closure))(); }, &vendor);
-}
-
 } // namespace rooftune::blas

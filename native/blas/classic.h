@@ -1,7 +1,7 @@
 // The arguments of a GEMM of cuBLAS or rocBLAS, whose settings are in a handle.
 #pragma once
 
-#include "blas/call.h"
+#include "blas/intercept.h"
 
 namespace rooftune::blas {
 

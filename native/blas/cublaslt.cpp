@@ -120,12 +120,8 @@ public:
       return {};
     decltype(known_sizes)::Key key;
     memcpy(&key[0], given_.layout_a, kLayoutBytes), memcpy(&key[key.size() / 2], given_.layout_d, kLayoutBytes);
-    if (const Size *known = known_sizes.find(key))
-      return *known;
-    const std::optional<Size> size = read_size();
-    if (size && size_count < kMostSizes)
-      ++size_count, known_sizes.add(key, [&](Size &known) { known = *size; });
-    return size;
+    const Size *known = known_sizes.find(key);
+    return known ? *known : read_and_remember_size(key);
   }
 
   std::optional<Description> describe() const override {
@@ -169,13 +165,16 @@ public:
 
 private:
   // K is the side of A that is not D's rows, so the two layouts alone fix it.
-  std::optional<Size> read_size() const {
+  [[gnu::noinline]] std::optional<Size> read_and_remember_size(const decltype(known_sizes)::Key &key) const {
     if (!is_readable())
       return {};
     bool has_failed = false;
     const Layout a = Reader{of_layout(), given_.layout_a, has_failed}.layout();
     const Layout d = Reader{of_layout(), given_.layout_d, has_failed}.layout();
-    return size_of(a.rows != d.rows, a, d);
+    const std::optional<Size> size = size_of(a.rows != d.rows, a, d);
+    if (size && size_count < kMostSizes)
+      ++size_count, known_sizes.add(key, [&](Size &known) { known = *size; });
+    return size;
   }
 
   Getter *of_layout() const { return site_.helper<Getter>(kOfLayout, "cublasLtMatrixLayoutGetAttribute"); }

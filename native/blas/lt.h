@@ -1,7 +1,7 @@
 // What cuBLASLt and hipBLASLt share: a GEMM that is given by descriptors.
 #pragma once
 
-#include "blas/call.h"
+#include "blas/intercept.h"
 
 namespace rooftune::blas {
 

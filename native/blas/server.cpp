@@ -25,8 +25,8 @@ public:
     }
   }
 
-  Served serve(const Call &call) {
-    Tally &tally = tally_of(call.size());
+  Served serve(const Call &call, const std::optional<Size> &size) {
+    Tally &tally = tally_of(size);
     const launch::Outcome outcome = tally.may_be_served ? run(call, tally) : launch::Outcome{ROOFTUNE_NOT_TUNED};
     (outcome.status ? tally.passed : tally.served).fetch_add(1, std::memory_order_relaxed);
     if (outcome.cause)
@@ -116,11 +116,14 @@ __attribute__((destructor)) void report_at_exit() {
 
 } // namespace
 
-Served serve(const Site &site, const Call &call) try {
+[[gnu::hot]] Tallies *tallies_for(const Site &site) {
   Server *server = site.caller == Caller::pytorch && has_router ? nullptr : current_server();
-  return server ? server->serve(call) : Served::no;
-} catch (const std::bad_alloc &) {
-  return Served::no;
+  return server ? &server->tallies : nullptr;
+}
+
+Served serve(const Call &call, const std::optional<Size> &size) {
+  Server *server = current_server();
+  return server ? server->serve(call, size) : Served::no;
 }
 
 // rooftune.torch calls it. PyTorch's calls that then reach BLAS are those that its router has left to the vendor.

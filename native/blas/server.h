@@ -8,8 +8,6 @@ namespace rooftune::blas {
 
 enum class Served { no, yes, failed };
 
-Served serve(const Site &site, const Call &call);
-
 struct Tally { // Of the calls of one size.
   bool may_be_served = false;
   std::atomic<uint64_t> served{}, passed{};
@@ -21,6 +19,11 @@ struct Tallies {
   Interned<std::tuple_size_v<Size>, Tally> by_size;
   Tally others;
 };
+
+// Null where this site's calls are neither served nor counted.
+Tallies *tallies_for(const Site &site);
+
+Served serve(const Call &call, const std::optional<Size> &size);
 
 // A table on stderr, or a line of JSON that is added to the file that ROOFTUNE_REPORT names.
 void report(const Tallies &tallies);

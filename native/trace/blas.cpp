@@ -103,14 +103,18 @@ Texts texts_of(Process &process, const char *name, const std::optional<Descripti
 
 Regions::Key key_of(const char *function) { return {thread_id(), reinterpret_cast<uintptr_t>(function)}; }
 
+[[gnu::noinline]] void open_region(Process &process, const char *function, const blas::Call &call) {
+  const Texts texts = texts_of(process, function, call.describe());
+  process.regions.open(key_of(function), RegionKind::blas, texts.name, texts.shape);
+}
+
 } // namespace
 
-Process *open_blas_region(const char *function, const blas::Call &call) {
+[[gnu::hot]] Process *open_blas_region(const char *function, const blas::Call &call) {
   Process *process = Process::started();
   if (!process || !process->windows.is_open())
     return nullptr;
-  const Texts texts = texts_of(*process, function, call.describe());
-  process->regions.open(key_of(function), RegionKind::blas, texts.name, texts.shape);
+  open_region(*process, function, call);
   return process;
 }
 

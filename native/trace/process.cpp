@@ -60,7 +60,7 @@ std::vector<std::string> listed(const char *setting_name) {
   return items;
 }
 
-Process *Process::started() { return the_process.load(std::memory_order_acquire); }
+[[gnu::hot]] Process *Process::started() { return the_process.load(std::memory_order_acquire); }
 
 Process *Process::current() {
   static std::atomic<bool> tried;
