@@ -1,7 +1,8 @@
 """How near the advice's forecasts come to what mending a fault really saves.
 
 Each case plants faults in a training loop, and is traced once. One untraced process then times the loop as it is, with
-each fault mended, and with each pair mended. `record` needs an NVIDIA GPU and PyTorch, and `compare` needs neither.
+each fault mended, and with each pair mended. These take turns, since a host's speed drifts by more than a forecast may
+err. `record` needs an NVIDIA GPU and PyTorch, and `compare` needs neither.
 usage: advice_forecasts.py record FOLDER SUITE... | compare FOLDER
 """
 
@@ -21,6 +22,8 @@ from rooftune.formats import read
 
 TRAIN = Path(__file__).resolve().parent / "advice_programs/train.py"
 AT_ONCE = 7  # So many models fit in 80 GB while they warm up.
+TRACED_STEPS = 20
+ROUNDS, STEPS_OF_A_TURN = 4, 10  # A mended loop logs at every tenth step.
 IDS = {
     "data-loading": ("loader", "inline-loader"),
     "host-code": ("host",),
@@ -85,9 +88,10 @@ def start(*prefix):
     return subprocess.Popen([*prefix, sys.executable, TRAIN], text=True, **pipes)
 
 
-def send(server, case, mended=(), **options):
+def send(server, case, mendings, **options):
     (model, sizes), planted = case
-    request = {"model": model, "sizes": sizes, "planted": planted, "faults": sorted(planted.keys() - mended)}
+    variants = [sorted(planted.keys() - mended) for mended in mendings]
+    request = {"model": model, "sizes": sizes, "planted": planted, "variants": variants}
     print(json.dumps(request | options), file=server.stdin, flush=True)
 
 
@@ -99,7 +103,7 @@ def record(folder, cases):
     for position, (server, case) in enumerate(zip(servers := [plain, *traced], [cases[0], *cases], strict=True)):
         if position >= AT_ONCE:
             servers[position - AT_ONCE].stdout.readline()
-        send(server, case, pause=True)
+        send(server, case, [()], rounds=1, steps=TRACED_STEPS, pause=True)
     for server in servers[-AT_ONCE:]:
         server.stdout.readline()
     try:
@@ -112,16 +116,22 @@ def record(folder, cases):
             server.wait()
 
 
+def resume(server):
+    print(file=server.stdin, flush=True)
+    return json.loads(server.stdout.readline())[0][0]
+
+
 def time_cases(folder, cases, traced, plain):
-    clocks, times = [], {}
-    for server in (*traced, plain):
-        print(file=server.stdin, flush=True)
-        clocks.append(float(server.stdout.readline()))
-    for case, clock in zip(cases, clocks, strict=False):
-        own = times[name_of(case)] = {"traced": clock}
-        for mended in (each for size in range(3) for each in itertools.combinations(sorted(case[1]), size)):
-            send(plain, case, mended)
-            own["+".join(mended)] = float(plain.stdout.readline())
+    """A case is timed right after its traced steps, while the host is as fast as it was for them."""
+    resume(plain)
+    times = {}
+    for case, server in zip(cases, traced, strict=True):
+        own = times[name_of(case)] = {"traced": resume(server)}
+        mendings = [each for size in range(3) for each in itertools.combinations(sorted(case[1]), size)]
+        send(plain, case, mendings, rounds=ROUNDS, steps=STEPS_OF_A_TURN)
+        variants = json.loads(plain.stdout.readline())
+        own |= {"+".join(mended): statistics.median(each) for mended, each in zip(mendings, variants, strict=True)}
+        own["deviation"] = max(map(statistics.stdev, variants))
         (folder / "times.json").write_text(json.dumps(times, indent=1))
 
 
@@ -141,7 +151,8 @@ def compare_case(name, outlook, times):
         is_right = gained >= best - 0.03 * step
     else:
         is_right = not first or first.saves_ns <= 0.05 * outlook.step_ns
-    print(f"{name}: {step:.1f} ms, traced {outlook.step_ns / 1e6:.1f}. First: {said}{'' if is_right else '  WRONG'}")
+    clocks = f"{step:.1f} ms, traced {outlook.step_ns / 1e6:.1f}, turns deviate by up to {times['deviation']:.1f}"
+    print(f"{name}: {clocks}. First: {said}{'' if is_right else '  WRONG'}")
     rows = []
     done = next((fault for fault in savings if first and ID_OF[fault] == first.id), None)
     for fault, saving in savings.items():

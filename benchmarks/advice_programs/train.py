@@ -1,7 +1,8 @@
 """A training loop with planted faults. Each line of input is a request in JSON, and gets one line in reply.
 
-A request names a model, its sizes, the faults that were planted and those that are left. With "pause", the loop
-replies once more when it is warm, and waits for a further line before its timed steps.
+A request names a model, its sizes, the faults that were planted, and variants, each with the faults that are left. The
+variants take turns, and the reply has each one's milliseconds for a step in each round. With "pause", the loop replies
+once more when it is warm, and waits for a further line before its timed steps.
 """
 
 import json
@@ -13,7 +14,7 @@ from models import MODELS
 from torch.utils.data import DataLoader, Dataset
 
 DEVICE = "cuda"
-WARM_STEPS, TIMED_STEPS = 4, 20
+WARM_STEPS = 4
 
 
 def compute(milliseconds):
@@ -103,20 +104,25 @@ class Trainer:
 
 
 def serve(request):
-    trainer = Trainer(request["model"], request["sizes"], request["planted"], set(request["faults"]))
-    trainer.milliseconds(WARM_STEPS)
+    trainers = [Trainer(request["model"], request["sizes"], request["planted"], {*own}) for own in request["variants"]]
+    for trainer in trainers:
+        trainer.milliseconds(WARM_STEPS)
     if request.get("pause"):
         torch.cuda.empty_cache()
         print("warm", flush=True)
         sys.stdin.readline()
-    # These steps use up the batches that were prefetched in the meantime.
-    trainer.milliseconds(14 if "loader" in trainer.faults else 2)
-    return trainer.milliseconds(TIMED_STEPS)
+    times = {trainer: [] for trainer in trainers}
+    for round in range(request["rounds"]):
+        for trainer in trainers[:: -1 if round % 2 else 1]:
+            # These steps use up the batches that were prefetched in the meantime.
+            trainer.milliseconds(14 if "loader" in trainer.faults else 2)
+            times[trainer].append(trainer.milliseconds(request["steps"]))
+    return list(times.values())
 
 
 if __name__ == "__main__":
     torch.set_num_threads(4)
     while line := sys.stdin.readline():
-        milliseconds = serve(json.loads(line))
+        times = serve(json.loads(line))
         torch.cuda.empty_cache()
-        print(milliseconds, flush=True)
+        print(json.dumps(times), flush=True)
