@@ -50,6 +50,7 @@ ALIKE = [
     "#!/bin/bash\n# rocblas-bench -f gemm -m 1\n./clients/" + LT.replace(" -k", " \\\n   -k") + " -v | tee out.txt",
     "./rocblas-bench -f gemm_ex -r bf16_r --transposeA T --transposeB N -m 96 -n 40 -k 24 --lda 1 --compute_type s",
     TABLE,
+    f"{HEADER}\n" + ",".join(f"{cell}.0" if cell.isdecimal() else cell for cell in ROW.split(",")),
     ROCBLAS,
     ROCBLAS.replace(", M:", ",\n    M:"),
     "- function: matmul\n  transA: T\n  M: 96\n  N: 40\n  K: 24\n  a_type: bf16_r\n  compute_type: c_f32_r",
@@ -153,6 +154,7 @@ def test_what_changes_the_problem_is_honoured(read, text, name, fields):
     ("text", "words"),
     [
         (f"{LT} --grouped_gemm", "grouped GEMM"),
+        (f"{LT} --grouped_gemm n/a", 'grouped_gemm is "n/a"'),
         (f"{LT} --gradient --bias_vector", "gradient epilogue"),
         (f"{LT} --swizzleA", "swizzled"),
         (f"{LT} --scaleA 3", "scaleA is 3, a kind of block scaling"),

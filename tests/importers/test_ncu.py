@@ -153,6 +153,12 @@ def test_a_file_without_usable_data_is_named_as_such(tmp_path, content, message)
     assert "ncu.csv" in result.err
 
 
+@pytest.mark.parametrize(("cell", "name"), [("0", ""), ("0.0", ""), ("NVIDIA H100", "NVIDIA H100")])
+def test_a_devices_number_is_not_its_name(tmp_path, cell, name):
+    (device,) = opened(tmp_path, RAW.replace('"0","9.0"', f'"{cell}","9.0"')).recording.info.devices
+    assert device.name == name
+
+
 def times(run):
     return run.table("dispatches")["duration_ns"].to_pylist()
 

@@ -106,7 +106,7 @@ def field_named_by(word: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _meaning(column: str, field: str, cell: str) -> Any:
-    (meanings, allowed), plain = _CHOICES[field], _plain(cell)
+    (meanings, allowed), plain = _CHOICES[field], _plain(cell).removesuffix(".0")  # pandas saves a flag as 1.0.
     if (meaning := meanings.get(plain)) is not None:
         # What hipBLASLt calls gelu, in a column of this name, is the approximation.
         return Activation.gelu_tanh if (column, meaning) == ("activation_type", Activation.gelu) else meaning

@@ -148,7 +148,8 @@ def _device(number: int, launch: Launch, options: ReadOptions) -> Device:
     arch = options.arch or (f"sm_{capability[1]}{capability[2] or 0}" if capability else _arch_of(counters))
     name = launch.words.get(DEVICE_NAME) or launch.words.get("Device", "")
     ceilings = rated_ceilings(arch, name, {**properties, **options.properties})
-    return Device(id=number, name="" if name.isdecimal() else name, arch=arch, properties=properties, ceilings=ceilings)
+    name = "" if name.removesuffix(".0").isdecimal() else name
+    return Device(id=number, name=name, arch=arch, properties=properties, ceilings=ceilings)
 
 
 def _arch_of(counters: dict[str, float]) -> str:

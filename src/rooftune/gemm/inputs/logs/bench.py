@@ -110,7 +110,8 @@ def of_arguments(arguments: Mapping[str, str]) -> Arguments:
 
 
 def _require_no_feature(given: Arguments) -> None:
-    if asked := [f"{name} asks for {what}" for name, what in _LACKING.items() if _is_on(given.get(name, ""))]:
+    named = (name for name in _LACKING if _is_on(given.get(name, "")))
+    if asked := [f'{name} is "{given[name][:40]}" and so asks for {_LACKING[name]}' for name in named]:
         raise Unsupported(f"{', '.join(asked)}, which rooftune lacks.")
 
 
