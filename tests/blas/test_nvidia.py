@@ -15,6 +15,7 @@ from support import cuda_includes
 
 import rooftune
 from rooftune import RooftuneError
+from rooftune.files import native_library
 
 pytestmark = pytest.mark.simulated
 
@@ -60,6 +61,11 @@ def test_random_calls_agree_with_the_vendor_in_status_and_memory(folder, library
 )
 def test_a_program_that_is_linked_to_cublas(folder, library, app, case, counts):
     assert served(folder, library, app, case).counts == counts
+
+
+def test_the_tracer_of_an_outer_install_is_replaced(folder, library, app, tmp_path):
+    other = shutil.copy(native_library("trace"), tmp_path)
+    assert served(folder, library, app, "plain", LD_PRELOAD=other, ROOFTUNE_PRELOAD=other).counts == [(4, 1)]
 
 
 def test_a_capture_allocates_nothing(folder, library, app):

@@ -228,3 +228,18 @@ def test_a_program_that_stands_by_runs_as_alone_and_leaves_nothing_behind(guest_
     assert (own.returncode, folder.stat().st_mode & 0o777, list(folder.glob("*/*-*"))) == (3, 0o700, [])
     assert rooftune.start(["true"]).wait() == 0
     assert not folder.exists()
+
+
+def test_a_started_program_keeps_the_lists_of_the_environment_that_it_is_given(monkeypatch):
+    own = {"PYTHONPATH": "mine", "LD_PRELOAD": "libm.so.6", "ASAN_OPTIONS": "detect_leaks=0"}
+    monkeypatch.setenv("PYTHONPATH", "the-parents")
+    with rooftune.start(["/usr/bin/env"], env=own, stdout=subprocess.PIPE, text=True) as program:
+        seen = dict(line.split("=", 1) for line in program.stdout.read().splitlines())
+    assert {name: seen[name].split(":")[1:] for name in own} == {name: [value] for name, value in own.items()}
+
+
+def test_a_block_is_refused_beside_the_tracer_of_another_install(monkeypatch):
+    monkeypatch.setenv("ROOFTUNE_PRELOAD", "/opt/other/libtrace.so")
+    with pytest.raises(rooftune.RooftuneError, match=r"Another install.*/opt/other"), rooftune.trace("run"):
+        pass
+    assert not Path("run").exists()

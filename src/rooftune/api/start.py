@@ -44,7 +44,7 @@ def _environment(
     process.resolve(words)
     if library is not None and not Path(library).is_dir():
         raise RooftuneError(f"--library {library} is not a folder. Give the one that `rooftune tune -o` wrote.")
-    variables = (process.given_environment() if given is None else given) | standby.environment(operators=operators)
+    variables = standby.environment(process.given_environment() if given is None else given, operators=operators)
     if library is not None:
         folder = Path(library).absolute()
         launches = _launch_table(folder, scratch=Path(variables["ROOFTUNE_TRACE"]).parent)

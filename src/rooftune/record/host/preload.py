@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -25,24 +25,40 @@ def environment(spools: Path, sample_hz: int, libraries: Sequence[str] = (TRACER
     with ExitStack() as stack:
         parent = "/tmp" if _SEPARATOR.search(tempfile.gettempdir()) else None
         scratch = partial(tempfile.TemporaryDirectory, prefix="rooftune-", dir=parent)
-        yield variables(spools, sample_hz, libraries, lambda: Path(stack.enter_context(scratch())))
+        yield variables(spools, sample_hz, libraries, lambda: Path(stack.enter_context(scratch())), os.environ)
 
 
-def variables(spools: Path, sample_hz: int, libraries: Sequence[str], scratch: Callable[[], Path]) -> dict[str, str]:
-    """`scratch` gives a folder for a link to a library whose own path the loader would split."""
-    ours = ":".join(str(_without_separators(native_library(name), scratch)) for name in libraries)
+def variables(
+    spools: Path, sample_hz: int, libraries: Sequence[str], scratch: Callable[[], Path], given: Mapping[str, str]
+) -> dict[str, str]:
+    """Those to add to `given`. `scratch` gives a folder for a link to a library whose path the loader would split."""
+    paths = [_without_separators(native_library(name), scratch) for name in libraries]
+    ours = ":".join(map(str, paths))
+    # An outer rooftune may be another install. Two tracers would pass each call to each other without end.
+    replaced = {each for each in _of_outer_rooftune(given) if Path(each).name in {path.name for path in paths}}
+    others = [each for each in _SEPARATOR.split(given.get("LD_PRELOAD", "")) if each and each not in replaced]
     return {
-        "LD_PRELOAD": ":".join(filter(None, [ours, os.environ.get("LD_PRELOAD")])),
+        "LD_PRELOAD": ":".join([ours, *others]),
         "ROOFTUNE_PRELOAD": ours,  # The tracer gives these back to a child that has its own LD_PRELOAD.
         "NVTX_INJECTION64_PATH": str(native_library(TRACER)),
         # AddressSanitizer would end a program in which it is not the first library.
-        "ASAN_OPTIONS": f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}",
+        "ASAN_OPTIONS": f"verify_asan_link_order=0:{given.get('ASAN_OPTIONS', '')}",
         "ROOFTUNE_TRACE": str(spools.absolute()),
         "ROOFTUNE_SAMPLE_HZ": str(sample_hz),
         "ROOFTUNE_TRACER_PID": str(os.getpid()),
-        **{name: "" for name in (schedule.VARIABLE, WHOLE) if name in os.environ},  # Those of an outer rooftune.
+        **{name: "" for name in (schedule.VARIABLE, WHOLE) if name in given},  # Those of an outer rooftune.
         **GUEST_ENVIRONMENT,
     }
+
+
+def other_tracer() -> Path | None:
+    """The tracer that this process was started with, unless that is this install's."""
+    first = [Path(each).resolve() for each in _of_outer_rooftune(os.environ)[:1]]
+    return next((path for path in first if path != native_library(TRACER).resolve()), None)
+
+
+def _of_outer_rooftune(given: Mapping[str, str]) -> list[str]:
+    return [each for each in given.get("ROOFTUNE_PRELOAD", "").split(":") if each]
 
 
 def _without_separators(library: Path, scratch: Callable[[], Path]) -> Path:

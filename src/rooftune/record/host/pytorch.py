@@ -2,15 +2,16 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 _STARTUP = Path(__file__).parents[2] / "torch/detail/startup"
 
 
-def environment(journals: Path, *, marks_only: bool = False) -> dict[str, str]:
+def environment(journals: Path, given: Mapping[str, str] = os.environ, *, marks_only: bool = False) -> dict[str, str]:
     """With `marks_only` it records no detail, and serves to count steps and to see ranges and autotuners."""
-    path = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [str(_STARTUP), given.get("PYTHONPATH")]))
     marks = {"ROOFTUNE_MARKS_ONLY": "1"} if marks_only else {}
     return {"PYTHONPATH": path, "ROOFTUNE_DETAIL": str(journals.absolute()), **marks}
 

@@ -44,6 +44,11 @@ def recording(request: session.TraceRequest, destination: session.Destination) -
 
 def _tracer() -> tuple[Path, ctypes.CDLL]:
     """This process's private folder and its tracer. Under `rooftune run` it has both already."""
+    if other := preload.other_tracer():
+        raise RooftuneError(
+            f"Another install of rooftune started this program, with {other}, so this one cannot trace a block in it. "
+            "Start the program with `python -m rooftune run`, or without rooftune."
+        )
     tracer = ctypes.CDLL(str(native_library(preload.TRACER)))
     folders = (path.parent.parent for path in living.mapped_schedules(os.getpid()))
     if folder := next(filter(standby.is_standby, folders), None):

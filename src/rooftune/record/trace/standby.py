@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,17 +35,17 @@ def is_standby(folder: Path) -> bool:
     return folder.name.startswith(_PREFIX)
 
 
-def environment(*, operators: bool) -> dict[str, str]:
-    """The variables with which a program and its children can be attached to."""
+def environment(given: Mapping[str, str], *, operators: bool) -> dict[str, str]:
+    """The given variables, and those with which a program and its children can be attached to."""
     native_library(preload.TRACER)
     folder = create(schedule.ATTACHABLE)
-    variables = preload.variables(folder / PROCESSES, 0, [preload.TRACER], lambda: folder)
+    variables = preload.variables(folder / PROCESSES, 0, [preload.TRACER], lambda: folder, given)
     variables[schedule.VARIABLE] = str(folder / PROCESSES / schedule.FILE)
     variables["CUDA_INJECTION64_PATH"] = str(native_library(preload.TRACER))
-    variables["ROCP_TOOL_ATTACH"] = os.environ.get("ROCP_TOOL_ATTACH", "1")  # Otherwise rocprofv3 cannot attach.
+    variables["ROCP_TOOL_ATTACH"] = given.get("ROCP_TOOL_ATTACH", "1")  # Otherwise rocprofv3 cannot attach.
     with suppress(RooftuneError):  # The program may bring its own. If it has none either, a recording says so.
         variables["ROOFTUNE_CUPTI"] = str(injection.find_cupti())
-    return variables | (pytorch.environment(folder / PYTORCH) if operators else {})
+    return {**given, **variables} | (pytorch.environment(folder / PYTORCH, given) if operators else {})
 
 
 def _remove_abandoned() -> None:
