@@ -1,6 +1,7 @@
 """Windows and attaching, on programs with NVTX ranges and no GPU."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from support import cli
 
 import rooftune
+from rooftune.record.host import pytorch
 from rooftune.torch.detail.tracer import StepCounter
 
 ROOFTUNE = [sys.executable, "-m", "rooftune"]
@@ -243,3 +245,11 @@ def test_a_block_is_refused_beside_the_tracer_of_another_install(monkeypatch):
     with pytest.raises(rooftune.RooftuneError, match=r"Another install.*/opt/other"), rooftune.trace("run"):
         pass
     assert not Path("run").exists()
+
+
+def test_pytorch_is_watched_once_under_two_installs(tmp_path):
+    outer = shutil.copytree(pytorch.environment(tmp_path, {})["PYTHONPATH"], tmp_path / "outer")
+    count = "import sys; print(sum(getattr(each, 'is_rooftunes', 0) for each in sys.meta_path))"
+    variables = os.environ | {"PYTHONPATH": str(outer)}
+    with rooftune.start([sys.executable, "-c", count], env=variables, stdout=subprocess.PIPE) as program:
+        assert program.stdout.read() == b"1\n"

@@ -18,12 +18,11 @@ def environment(journals: Path, given: Mapping[str, str] = os.environ, *, marks_
 
 def watch_this_process(journals: Path, tracer: str) -> None:
     """Does what the start-up module would have done, unless it has."""
-    if not any(getattr(finder, "is_rooftunes", False) for finder in sys.meta_path):
-        spec = spec_from_file_location("_rooftune_startup", _STARTUP / "sitecustomize.py")
-        assert spec
-        assert spec.loader
-        spec.loader.exec_module(startup := module_from_spec(spec))
-        startup.watch(str(journals), tracer)
+    spec = spec_from_file_location("_rooftune_startup", _STARTUP / "sitecustomize.py")
+    assert spec
+    assert spec.loader
+    spec.loader.exec_module(startup := module_from_spec(spec))
+    startup.watch(str(journals), tracer)
 
 
 def end_detail() -> None:

@@ -73,6 +73,8 @@ def _run_users_sitecustomize() -> None:
 
 def watch(folder: str, tracer: "str | None" = None) -> None:
     """`tracer` is the path of the native library, where that was not preloaded."""
+    if any(getattr(each, "is_rooftunes", False) for each in sys.meta_path):  # It may be another install's.
+        return
     finder = AfterImport()
     finder.is_rooftunes = True
     sys.meta_path.insert(0, finder)
