@@ -113,13 +113,15 @@ class Probes:
         after: Callable[..., object] | None = None,
         *,
         flag: Literal["is_needed", "needs_spans"] | None = None,
+        outlives_failure: bool = False,
     ) -> None:
         """`before` gets the call's positional arguments, and `after` gets the time of its start and then those.
 
-        The probe is left out while the recorder's `flag` is 0.
+        The probe is left out while the recorder's `flag` is 0. It ends once the recorder has failed, unless it
+        `outlives_failure`, and then it must raise nothing itself.
         """
         original, recorder = getattr(owner, name), self._recorder
-        first, last = before and self._safely(before), after and self._safely(after)
+        first, last = (each if outlives_failure else each and self._safely(each) for each in (before, after))
 
         @functools.wraps(original)
         def probed(*args: Any, **kwargs: Any) -> Any:
@@ -232,29 +234,17 @@ class Probes:
         self._wrap(output_code.CompiledFxGraph, "__call__", before=self._recorder.graph_called, flag="is_needed")
 
     def _watch_trials(self, labels: dict[str, str], module: ModuleType) -> None:
-        for path, label in labels.items():
-            *owners, name = path.split(".")
-            owner = functools.reduce(getattr, owners, module)
-            setattr(owner, name, self._as_trial(getattr(owner, name), label))
-
-    def _as_trial(self, original: Callable[..., Any], label: str) -> Callable[..., Any]:
         """The count goes on after a failure of the recorder: a trial left open would hide all later launches."""
         count, span = trial_counter(), self._safely(self._recorder.span)
 
-        @functools.wraps(original)
-        def probed(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling():
-                return original(*args, **kwargs)
-            start_ns = monotonic_ns()
-            count(1)
-            try:
-                return original(*args, **kwargs)
-            finally:
-                count(-1)
-                span(journal.RANGE, label, start_ns)
+        def ended(label: str, start_ns: int, *_: object) -> None:
+            count(-1)
+            span(journal.RANGE, label, start_ns)
 
-        _hide_from_dynamo(probed, with_callees=False)
-        return probed
+        for path, label in labels.items():
+            *owners, name = path.split(".")
+            owner = functools.reduce(getattr, owners, module)
+            self._wrap(owner, name, lambda *_: count(1), functools.partial(ended, label), outlives_failure=True)
 
     def _watch_optimizers(self) -> None:
         ended, recorder, starts_ns = self._safely(self._step_ended), self._recorder, self._step_starts_ns
