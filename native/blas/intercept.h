@@ -12,17 +12,16 @@ namespace rooftune::blas {
 // cuBLAS calls cuBLASLt. Only the outer call is the program's.
 inline ROOFTUNE_THREAD_LOCAL bool is_inside_call;
 
-// Its handler must stay out of the frame that calls the vendor.
+// It is never inlined, so that its catch stays out of the frame that calls the vendor: see below.
 template <class AnyCall>
 [[gnu::hot, gnu::noinline, gnu::flatten]] Served serve_if_tuned(const Site &site, const AnyCall &call) try {
   Tallies *tallies = tallies_for(site);
   if (!tallies)
     return Served::no;
-  const std::optional<Size> size = call.size();
-  Tally *known = size ? tallies->by_size.find(*size) : nullptr;
-  if (!known || known->may_be_served)
-    return serve(call, size);
-  known->passed.fetch_add(1, std::memory_order_relaxed);
+  Tally &tally = tallies->of(call.size());
+  if (tally.may_be_served)
+    return serve(call, tally);
+  tally.passed.fetch_add(1, std::memory_order_relaxed);
   return Served::no;
 } catch (const std::bad_alloc &) {
   return Served::no;

@@ -25,9 +25,8 @@ public:
     }
   }
 
-  Served serve(const Call &call, const std::optional<Size> &size) {
-    Tally &tally = tally_of(size);
-    const launch::Outcome outcome = tally.may_be_served ? run(call, tally) : launch::Outcome{ROOFTUNE_NOT_TUNED};
+  Served serve(const Call &call, Tally &tally) {
+    const launch::Outcome outcome = run(call, tally);
     (outcome.status ? tally.passed : tally.served).fetch_add(1, std::memory_order_relaxed);
     if (outcome.cause)
       tally.cause.store(outcome.cause, std::memory_order_relaxed);
@@ -41,15 +40,6 @@ public:
   Tallies tallies;
 
 private:
-  Tally &tally_of(const std::optional<Size> &size) {
-    if (Tally *known = size ? tallies.by_size.find(*size) : nullptr)
-      return *known;
-    if (!size || untuned_sizes_ >= kMostUntunedSizes)
-      return tallies.others;
-    ++untuned_sizes_;
-    return tallies.by_size.add(*size, [](Tally &) {});
-  }
-
   launch::Outcome run(const Call &call, Tally &tally) {
     if (call.vendor() != library_.table.vendor)
       return {ROOFTUNE_OTHER_GPU, "tuned for the other vendor's GPU"};
@@ -70,7 +60,6 @@ private:
   }
 
   launch::Library library_;
-  std::atomic<unsigned> untuned_sizes_{};
   std::atomic<bool> has_failed_{};
 };
 
@@ -116,15 +105,19 @@ __attribute__((destructor)) void report_at_exit() {
 
 } // namespace
 
+Tally &Tallies::of_unknown(const std::optional<Size> &size) {
+  if (!size || untuned_sizes >= kMostUntunedSizes)
+    return others;
+  ++untuned_sizes;
+  return by_size.add(*size, [](Tally &) {});
+}
+
 [[gnu::hot]] Tallies *tallies_for(const Site &site) {
   Server *server = site.caller == Caller::pytorch && has_router ? nullptr : current_server();
   return server ? &server->tallies : nullptr;
 }
 
-Served serve(const Call &call, const std::optional<Size> &size) {
-  Server *server = current_server();
-  return server ? server->serve(call, size) : Served::no;
-}
+Served serve(const Call &call, Tally &tally) { return current_server()->serve(call, tally); }
 
 // rooftune.torch calls it. PyTorch's calls that then reach BLAS are those that its router has left to the vendor.
 ROOFTUNE_EXPORT void rooftune_leave_pytorch_to_router() { has_router = true; }

@@ -18,12 +18,20 @@ struct Tally { // Of the calls of one size.
 struct Tallies {
   Interned<std::tuple_size_v<Size>, Tally> by_size;
   Tally others;
+  std::atomic<unsigned> untuned_sizes{};
+
+  Tally &of(const std::optional<Size> &size) {
+    Tally *known = size ? by_size.find(*size) : nullptr;
+    return known ? *known : of_unknown(size);
+  }
+  Tally &of_unknown(const std::optional<Size> &size);
 };
 
 // Null where this site's calls are neither served nor counted.
 Tallies *tallies_for(const Site &site);
 
-Served serve(const Call &call, const std::optional<Size> &size);
+// The tally is one of those, and may be served.
+Served serve(const Call &call, Tally &tally);
 
 // A table on stderr, or a line of JSON that is added to the file that ROOFTUNE_REPORT names.
 void report(const Tallies &tallies);
