@@ -53,8 +53,10 @@ def variables(
 
 def other_tracer() -> Path | None:
     """The tracer that this process was started with, unless that is this install's."""
-    first = [Path(each).resolve() for each in _of_outer_rooftune(os.environ)[:1]]
-    return next((path for path in first if path != native_library(TRACER).resolve()), None)
+    if not (libraries := _of_outer_rooftune(os.environ)):
+        return None
+    tracer = Path(libraries[0]).resolve()
+    return tracer if tracer != native_library(TRACER).resolve() else None
 
 
 def _of_outer_rooftune(given: Mapping[str, str]) -> list[str]:
