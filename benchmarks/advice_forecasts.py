@@ -40,6 +40,8 @@ ID_OF = {fault: id for id, faults in IDS.items() for fault in faults}
 DECODER, TINY = ("decoder", (1024, 4, 16, 1024)), ("decoder", (256, 6, 4, 128))
 CONVNET, WIDE_CONVNET = ("convnet", (64, 2, 192, 224)), ("convnet", (128, 2, 256, 192))
 VIT, WIDE_DECODER = ("vit", (768, 4, 256, 224)), ("decoder", (1536, 3, 32, 512))
+WIDE_VIT, LONG_DECODER = ("vit", (1024, 3, 192, 192)), ("decoder", (1280, 3, 12, 1536))
+DEEP_CONVNET = ("convnet", (96, 3, 224, 160))
 # The model, and the faults. That of a loader or of host code has its milliseconds for each batch.
 SUITES = {
     # The rules' constants were chosen with these cases at hand.
@@ -61,9 +63,6 @@ SUITES = {
         (CONVNET, {"nchw": 1}),
         (CONVNET, {"pageable": 1, "activation": 1}),
         (CONVNET, {"fp32": 1}),
-    ],
-    # These played no part in that.
-    "held-out": [
         (VIT, {}),
         (WIDE_CONVNET, {}),
         (WIDE_DECODER, {"loader": 90, "activation": 1, "syncs": 1}),
@@ -74,6 +73,18 @@ SUITES = {
         (("decoder", (2560, 2, 16, 512)), {"optimizer": 1, "unaligned": 1}),
         (VIT, {"norm": 1, "transposes": 1}),
         (WIDE_DECODER, {"inline-loader": 10, "logging": 1}),
+    ],
+    # These played no part in that.
+    "held-out": [
+        (LONG_DECODER, {}),
+        (WIDE_VIT, {"loader": 80, "norm": 1}),
+        (LONG_DECODER, {"attention": 1, "syncs": 1}),
+        (WIDE_VIT, {"pageable": 1, "activation": 1, "logging": 1}),
+        (DEEP_CONVNET, {"nchw": 1, "inline-loader": 8}),
+        (DEEP_CONVNET, {"tf32": 1}),
+        (("decoder", (384, 5, 2, 256)), {"launches": 1}),
+        (LONG_DECODER, {"unaligned": 1, "host": 40}),
+        (("vit", (2048, 3, 64, 160)), {"optimizer": 1, "transposes": 1}),
     ],
 }
 

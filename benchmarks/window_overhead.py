@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 STEPS, WARM_TURNS, TURNS = 8, 3, 16
+MOST_WHOLE = 4  # A whole trace costs far more than processes differ by, so it needs fewer of them.
 FIRST_RECORDED = (WARM_TURNS + TURNS + 3) * STEPS
 ROOFTUNE = [sys.executable, "-m", "rooftune"]
 WITH_WINDOWS = {
@@ -89,12 +90,13 @@ def report(models, when):
         print(f"  {way:22}{statistics.fmean(times) / own:7.3f} +- {error:.3f}", flush=True)
 
 
-def main(count=6):
+def main(count=20):
     from turns import own_turn
 
-    ways = {"alone": [], **WITH_WINDOWS, **WHOLE}
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(ways) * int(count)) as threads:
-        models = [Model(folder, *way) for _ in range(int(count)) for way in ways.items()]
+    outside = {"alone": [], **WITH_WINDOWS}
+    ways = [way for index in range(int(count)) for way in (outside if index >= MOST_WHOLE else outside | WHOLE).items()]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(ways)) as threads:
+        models = [Model(folder, *way) for way in ways]
         try:
             list(threads.map(Model.warm_up, models))
             with own_turn():
