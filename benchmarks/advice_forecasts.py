@@ -73,18 +73,20 @@ SUITES = {
         (("decoder", (2560, 2, 16, 512)), {"optimizer": 1, "unaligned": 1}),
         (VIT, {"norm": 1, "transposes": 1}),
         (WIDE_DECODER, {"inline-loader": 10, "logging": 1}),
+        (WIDE_VIT, {"loader": 80, "norm": 1}),
+        (DEEP_CONVNET, {"nchw": 1, "inline-loader": 8}),
     ],
     # These played no part in that.
     "held-out": [
         (LONG_DECODER, {}),
-        (WIDE_VIT, {"loader": 80, "norm": 1}),
         (LONG_DECODER, {"attention": 1, "syncs": 1}),
         (WIDE_VIT, {"pageable": 1, "activation": 1, "logging": 1}),
-        (DEEP_CONVNET, {"nchw": 1, "inline-loader": 8}),
         (DEEP_CONVNET, {"tf32": 1}),
         (("decoder", (384, 5, 2, 256)), {"launches": 1}),
         (LONG_DECODER, {"unaligned": 1, "host": 40}),
         (("vit", (2048, 3, 64, 160)), {"optimizer": 1, "transposes": 1}),
+        (("vit", (1152, 4, 160, 176)), {"loader": 75, "activation": 1}),
+        (("vit", (896, 4, 128, 256)), {"pageable": 1, "norm": 1}),
     ],
 }
 
@@ -139,7 +141,8 @@ def time_cases(folder, cases, traced, plain):
     for case, server in zip(cases, traced, strict=True):
         own = times[name_of(case)] = {"traced": resume(server)}
         mendings = [each for size in range(3) for each in itertools.combinations(sorted(case[1]), size)]
-        send(plain, case, mendings, rounds=ROUNDS, steps=STEPS_OF_A_TURN)
+        has_loader = not case[1].keys().isdisjoint(IDS["data-loading"])  # Its batches come in bursts.
+        send(plain, case, mendings, rounds=ROUNDS, steps=STEPS_OF_A_TURN * (2 if has_loader else 1))
         variants = json.loads(plain.stdout.readline())
         own |= {"+".join(mended): statistics.median(each) for mended, each in zip(mendings, variants, strict=True)}
         own["deviation"] = max(map(statistics.stdev, variants))

@@ -18,6 +18,7 @@ QUEUE = 1024
 class Machine:
     def __init__(self, start=1000):
         self.events, self.now, self.thread, self.free, self.ends, self.batches = [], start, 1, {}, [], []
+        self.pinned = 0
 
     def host(self, us):
         self.now += us
@@ -31,7 +32,7 @@ class Machine:
         self.now += dispatch
         is_copy = name.startswith("Memcpy")
         queued = max(self.now, self.ends[-QUEUE] if len(self.ends) >= QUEUE else 0)
-        start = max(queued + 6, self.free.get(stream, 0) + 1)
+        start = max(queued + 6, self.free.get(stream, 0) + (20 if blocks else 1))  # Pageable memory is staged first.
         self.free[stream] = start + us
         self.ends.append(start + us)
         self.call("cudaMemcpyAsync" if is_copy else "cudaLaunchKernel", start + us + 2 if blocks else queued + 4)
@@ -60,8 +61,8 @@ class Machine:
         action()
         self.events.append(span(category, name, start, self.now - start, tid=self.thread))
 
-    def next_batch(self, us, workers):
-        """Each worker takes `us` for a batch, and has up to two of them asked for."""
+    def next_batch(self, us, workers, pin_us=0):
+        """Each worker takes `us` for a batch, and has up to two of them asked for. One thread then pins each."""
         if not workers:
             return self.marked("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", lambda: self.host(us))
         while len(self.batches) <= 2 * workers + (taken := sum(each[1] for each in self.batches)):
@@ -70,7 +71,8 @@ class Machine:
             self.events.append(span("user_annotation", "DataLoader.fetch", start, us, pid=worker, tid=worker))
             self.batches.append([start + us, False])
         self.batches[taken][1] = True
-        wait = max(self.batches[taken][0] - self.now, 0) + 20
+        self.pinned = max(self.pinned, self.batches[taken][0]) + pin_us
+        wait = max(self.pinned - self.now, 0) + 20
         return self.marked("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", lambda: self.host(wait))
 
     def loop(self, step, count):

@@ -95,6 +95,7 @@ class Trainer:
             compute(self.planted["host"])
 
     def milliseconds(self, steps):
+        self.steps = 0  # So the last step logs, and the turn's end adds no wait of its own.
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(steps):

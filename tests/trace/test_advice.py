@@ -142,6 +142,32 @@ def test_a_gain_ends_where_the_workers_would_begin_to_limit(tmp_path):
     assert fusion.saves_ns < fusion.time_ns / 2
 
 
+def with_images(megabytes, workers, **faults):
+    def step(machine):
+        machine.next_batch(80_000, workers, pin_us=megabytes * 1000 / 3.7)
+        machine.launch("Memcpy HtoD (Pinned -> Device)", megabytes * 20, bytes=megabytes * 10**6)
+        training(**faults)(machine)
+
+    return step
+
+
+def test_more_workers_gain_only_until_the_pinning_thread_limits(tmp_path):
+    advice = by_id(forecast(tmp_path, with_images(80, 2, chain=5), 24))
+    loader, fusion = advice["data-loading"], advice["fusion"]
+    assert loader.change == "more-workers"
+    assert loader.saves_ns == pytest.approx(gain_ns(with_images(80, 2, chain=5), with_images(80, 8, chain=5)), rel=0.1)
+    later = gain_ns(with_images(80, 8, chain=5), with_images(80, 8))
+    assert fusion.then_saves_ns == pytest.approx(later, abs=300_000)
+    assert later < 0.7 * gain_ns(training(chain=5), training())
+
+
+def test_idle_workers_behind_large_batches_are_not_told_to_multiply(tmp_path):
+    first, *others = forecast(tmp_path, with_images(160, 8, chain=5), 24).advice
+    assert first.change == "smaller-batches"
+    assert first.saves_ns == pytest.approx(gain_ns(with_images(160, 8, chain=5), with_images(40, 8, chain=5)), rel=0.2)
+    assert {each.saves_ns for each in others} == {0}
+
+
 def test_a_loader_without_workers_comes_before_the_sync_that_exposes_it(tmp_path):
     first, second = forecast(tmp_path, training(loader_us=6000, workers=0, reads=1)).advice
     assert (first.change, second.change) == ("use-workers", "defer-reads")
@@ -185,6 +211,28 @@ def test_only_pageable_copies_are_told_to_pin(tmp_path, memory, change, is_named
     (advice,) = forecast(tmp_path, step).advice
     assert (advice.id, advice.change) == ("copies", change)
     assert advice.saves_ns == pytest.approx(4e6 if memory == "Pageable" else 1e6, rel=0.05)
+
+
+def test_a_pageable_copy_starts_sooner_once_the_kernels_before_it_end_sooner(tmp_path):
+    def step(chain):
+        def played(machine):
+            machine.launch("Memcpy HtoD (Pageable -> Device)", 5000, blocks=True, bytes=50_000_000)
+            training(chain=chain)(machine)
+
+        return played
+
+    fusion = by_id(forecast(tmp_path, step(5)))["fusion"]
+    assert fusion.saves_ns == pytest.approx(gain_ns(step(5), step(1)), rel=0.02)
+
+
+def test_a_fused_chain_with_a_reduction_takes_two_passes(tmp_path):
+    def step(machine):
+        for _ in range(10):
+            machine.gemms(2, 400)
+            for name in ("at::native::reduce_kernel<512, 1, MeanOps>", *POINTWISE):
+                machine.launch(name, 150, grid=[64, 1, 1])
+
+    assert by_id(forecast(tmp_path, step))["fusion"].saves_ns == pytest.approx(10 * 4 * 150_000, rel=0.02)
 
 
 @pytest.mark.parametrize("overlaps", [True, False])

@@ -39,12 +39,12 @@ class _Chain:
 def fusion(scene: Scene) -> Iterator[Proposal]:
     chains, graph = list(_chains(scene)), scene.graph
     sites, fused = np.full(len(graph), NONE), graph.duration.copy()
-    is_dropped = np.zeros(len(graph), bool)
+    is_dropped, is_reduction = np.zeros(len(graph), bool), scene.of_categories(Category.reduction)
     changes: dict[int, Change] = {}
     for chain, site in zip(chains, _sites(scene, chains), strict=True):
         sites[chain.events] = sites[chain.gemms] = site
         is_dropped[chain.events[1:]] = True
-        fused[chain.events[0]] = _fused_time(scene, chain)
+        fused[chain.events[0]] = _fused_time(scene, chain, is_reduction)
         fused[chain.gemms] = graph.duration[chain.gemms] * _FUSED_ATTENTION
         changes[site] = chain.change
     for chosen in scene.largest(sites, graph.duration + is_dropped * (scene.host.dispatch_ns + graph.call)):
@@ -108,15 +108,21 @@ def _attention_gemms(
     return np.concatenate(sides) if is_attention else stream[:0]
 
 
-def _fused_time(scene: Scene, chain: _Chain) -> float:
-    """A fused kernel reads the chain's input and writes its result, which is one pass over the tensor."""
+def _fused_time(scene: Scene, chain: _Chain, is_reduction: Mask) -> float:
+    """A fused kernel reads the chain's input and writes its result, which is one pass over the tensor.
+
+    A reduction, as in a norm, takes another. Its gradient sums along both the rows and the columns, and takes two more.
+    """
     times = scene.graph.duration[chain.events]
     if chain.change == "fused-attention":
         return 0
     if chain.change == "fused-optimizer":
         return float(times.sum() * _FUSED_OPTIMIZER)
     most_speedup = min(_SPEEDUP_A_KERNEL * (_steps_in(scene, chain.events) - 1), _MOST_SPEEDUP)
-    return float(max(np.median(times[times >= _FULL_SIZE * times.max()]), times.sum() / most_speedup))
+    reduces = (times[is_reduction[chain.events]] >= _FULL_SIZE / 2 * times.max()).any()  # It only reads.
+    passes = 1 if not reduces else 3 if scene.attribution.is_backward[scene.events.row[chain.events[0]]] else 2
+    one_pass = np.median(times[times >= _FULL_SIZE * times.max()])
+    return float(np.clip(passes * one_pass, times.sum() / most_speedup, times.sum()))
 
 
 def _steps_in(scene: Scene, chain: Positions) -> int:

@@ -152,7 +152,10 @@ class _Streams:
         is_work, is_launched = events.stream != NONE, events.thread != NONE
         since_call, since_free = self._start - (events.called - events.called[0]), self._start - self._free
         since_return = since_call - (events.returned - events.called)
-        by_stream = is_work & (since_free <= BACK_TO_BACK_NS)
+        # A copy of pageable memory waits for its stream inside the call, and only then stages its first bytes.
+        waited_in_call = is_launched & (since_return <= 0) & (since_call - since_free > PROMPT_NS)
+        most_gap = np.where(waited_in_call, np.maximum(-since_return, PROMPT_NS), BACK_TO_BACK_NS)
+        by_stream = is_work & (since_free <= most_gap)
         by_launch = is_work & ~by_stream & is_launched & (since_return <= PROMPT_NS)
         usual_gap, usual_latency = usual(since_free[by_stream], 1000), usual(since_call[by_launch], 10_000)
         after: Edges = {}

@@ -28,7 +28,10 @@ def data_loading(scene: Scene) -> Iterator[Proposal]:
         where = where if is_named or loader.works == "unknown" else "the DataLoader"
         count = int(np.count_nonzero(loader.waits))
         costs, waited = without_loader(scene, scene.costs), loader.waits.sum()
-        yield Proposal(_LOADERS[loader.works], where, costs, count, waited, most_ns=waited)
+        with_workers = costs.with_limit(LOADER, loader.pinning_ns)
+        yield Proposal(_LOADERS[loader.works], where, with_workers, count, waited, most_ns=waited)
+        if loader.pinning_ns >= scene.least_ns:
+            yield Proposal("smaller-batches", where, costs, count, waited, most_ns=waited, is_wide=True)
 
 
 def without_loader(scene: Scene, costs: Costs) -> Costs:

@@ -39,7 +39,7 @@ class HostTime:
     """Whether so many launches lack their work, or so much work its launch, that nothing can be said of the host."""
 
 
-def host_time(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary) -> HostTime:
+def host_time(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary, sizes: Amounts) -> HostTime:
     events = graph.events
     is_transfer = np.append(words.to_gpu | words.to_host, False)[events.name]
     breaks = (events.row == NONE) | graph.blocks | is_transfer
@@ -51,7 +51,7 @@ def host_time(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary) -
     paused = cover((track, track.kind == Kind.untraced) for track in work.threads)
     unknown = np.where(overlaps(graph, lost) + overlaps(graph, paused) > 0, graph.host, 0)
     unknown = np.maximum(unknown, overlaps(graph, _start_up(work, graph)))
-    loader = find_loader(timeline, work, graph, words)
+    loader = find_loader(timeline, work, graph, words, sizes)
     known = np.maximum(graph.host - unknown - (loader.waits if loader else 0), 0)
     is_optimizer = timeline.matching(OPTIMIZER_STEP)  # Its Python code is part of what launching costs.
     is_inside_run = capturable & np.append(False, capturable[:-1])

@@ -10,7 +10,7 @@ from rooftune.analysis.advice.events import Vocabulary
 from rooftune.analysis.advice.graph import Amounts, Graph
 from rooftune.analysis.advice.windows import Window
 from rooftune.analysis.timeline.intervals import Cover, cover
-from rooftune.analysis.timeline.model import NONE, Kind, Timeline, Times, Track
+from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline, Times, Track
 from rooftune.analysis.timeline.work import Work
 
 _NEXT = re.compile(r"^enumerate\(DataLoader\)#|dataloader\.py\(\d+\): __next__|DataLoaderIter\.__next__")
@@ -24,6 +24,7 @@ _FETCH = re.compile(r"^DataLoader\.fetch$")
 _PINNING_THREAD = "pt_data_pin"
 _WAIT_NS = 2_000_000  # Taking a batch that is ready takes less.
 _HANDOVER_NS, _HANDOVER_SHARE = 2_000_000, 0.1
+_PINNED_BYTES_PER_NS = 3.7  # One thread maps a worker's shared memory, copies it to pinned memory, and frees it.
 _MOST_STEPS_APART, _LEAST_SHARE, _BUSY_SHARE = 16, 0.03, 0.6
 
 
@@ -38,9 +39,12 @@ class Loader:
     """Whether its workers set the pace. The waits then grow by whatever the rest of the step saves."""
     needs_ns: float
     """How long the workers take to deliver the window's batches. It is 0 where that is unknown."""
+    pinning_ns: float = 0
+    """How long PyTorch's one pinning thread would take for those batches, with any number of workers."""
 
 
-def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary) -> Loader | None:
+def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary, sizes: Amounts) -> Loader | None:
+    """`sizes` has the bytes of each event that is a copy."""
     is_next = timeline.matching(_NEXT) | timeline.matching(_NAMED_AS_INPUT)
     threads = [work.threads[own] for own in np.unique(graph.events.thread) if own != NONE]
     calls = cover((track, is_next[track.name]) for track in threads)
@@ -52,15 +56,28 @@ def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary)
         return None
     names = [*timeline.names, *set(timeline.frames.function)]
     has_workers = bool(delivering) or any(map(_WITH_WORKERS.search, names))
+    if not has_workers and not any(map(_WITHOUT_WORKERS.search, names)):
+        return Loader(waits, calls, "unknown", False, 0)
+    window, pinning_ns = graph.window, sizes[_pinned_batches(graph, waits, words)].sum() / _PINNED_BYTES_PER_NS
     if not has_workers:
-        return Loader(waits, calls, "inline" if any(map(_WITHOUT_WORKERS.search, names)) else "unknown", False, 0)
-    window = graph.window
+        return Loader(waits, calls, "inline", False, 0, pinning_ns)
     needs_ns = int(np.count_nonzero(waits)) * _workers_time(timeline, work, window) if window.steps else 0
-    if window.steps and _sets_the_pace(waits, needs_ns, window):
-        return Loader(
-            waits, calls, "in-workers", True, float(graph.events.returned.max() - graph.context.returned.max())
-        )
-    return Loader(waits, calls, "in-workers", False, needs_ns)
+    if window.steps and _sets_the_pace(waits, needs_ns and max(needs_ns, pinning_ns), window):
+        whole_ns = float(graph.events.returned.max() - graph.context.returned.max())
+        return Loader(waits, calls, "in-workers", True, whole_ns, pinning_ns)
+    return Loader(waits, calls, "in-workers", False, needs_ns, pinning_ns)
+
+
+def _pinned_batches(graph: Graph, waits: Amounts, words: Vocabulary) -> Mask:
+    """The copies to the GPU that do not block, from each call of the loader up to the next other work."""
+    events, at = graph.events, np.arange(len(graph))
+    is_upload = np.append(words.to_gpu, False)[events.name] & (events.stream != NONE)
+    last_wait, last_other = (
+        np.maximum.accumulate(np.where(chosen, at, NONE))
+        for chosen in (waits > 0, (events.stream != NONE) & ~is_upload)
+    )
+    chosen: Mask = is_upload & ~graph.blocks & (last_wait > last_other)
+    return chosen
 
 
 def _sets_the_pace(waits: Amounts, needs_ns: float, window: Window) -> bool:

@@ -22,6 +22,7 @@ AdviceId = Literal[
 Change = Literal[
     "more-workers",
     "use-workers",
+    "smaller-batches",
     "faster-input",
     "move-host-code",
     "reuse-memory",
@@ -49,7 +50,7 @@ Change = Literal[
 ]
 
 CHANGES: dict[AdviceId, tuple[Change, ...]] = {
-    "data-loading": ("more-workers", "use-workers", "faster-input"),
+    "data-loading": ("more-workers", "use-workers", "smaller-batches", "faster-input"),
     "copies": ("pin", "overlap-copies"),
     "host-code": ("move-host-code", "reuse-memory"),
     "host-sync": ("defer-reads", "drop-syncs", "keep-on-gpu", "keep-memory"),

@@ -46,7 +46,7 @@ class Proposal:
     """The share of the replay's saving that the change gains in practice."""
     most_ns: float = np.inf
     is_wide: bool = False
-    """Whether it joins several of the other proposals."""
+    """Whether it asks for what another proposal does, and more."""
 
 
 class Scene:
@@ -57,7 +57,7 @@ class Scene:
         self.work = self.attribution.process.work
         self.graph = build_graph(self.work, window, words)
         self.events = self.graph.events
-        self.host = host_time(self.timeline, self.work, self.graph, words)
+        self.host = host_time(self.timeline, self.work, self.graph, words, self.bytes)
         self.places = Places(self.timeline, self.attribution, self.graph)
         self.replay = Replay(self.graph, self._work_by_gpu())
         self.recorded = self._recorded_costs()
