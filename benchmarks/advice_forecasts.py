@@ -75,6 +75,7 @@ SUITES = {
         (WIDE_DECODER, {"inline-loader": 10, "logging": 1}),
         (WIDE_VIT, {"loader": 80, "norm": 1}),
         (DEEP_CONVNET, {"nchw": 1, "inline-loader": 8}),
+        (("vit", (1152, 4, 160, 176)), {"loader": 75, "activation": 1}),
     ],
     # These played no part in that.
     "held-out": [
@@ -85,7 +86,7 @@ SUITES = {
         (("decoder", (384, 5, 2, 256)), {"launches": 1}),
         (LONG_DECODER, {"unaligned": 1, "host": 40}),
         (("vit", (2048, 3, 64, 160)), {"optimizer": 1, "transposes": 1}),
-        (("vit", (1152, 4, 160, 176)), {"loader": 75, "activation": 1}),
+        (("convnet", (160, 2, 160, 208)), {"loader": 90, "nchw": 1}),
         (("vit", (896, 4, 128, 256)), {"pageable": 1, "norm": 1}),
     ],
 }

@@ -11,7 +11,7 @@ import time
 
 import torch
 from models import MODELS
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 DEVICE = "cuda"
 WARM_STEPS = 4
@@ -32,14 +32,15 @@ class Batches(Dataset):
 
     def __getitem__(self, index):
         compute(self.milliseconds)
-        return self.batch.clone()
+        return self.batch.clone() if get_worker_info() else self.batch  # A worker gives its memory away.
 
 
 def batches(example, planted, faults):
-    """The mended loader has more workers. Without a fault in the input, one batch stays on the GPU."""
+    """The mended loader has more workers, and sends images as uint8. Without such faults, a batch stays on the GPU."""
     if milliseconds := planted.get("loader") or planted.get("inline-loader"):
         workers = 2 if "loader" in faults else 0 if "inline-loader" in faults else 8
-        return DataLoader(Batches(example, milliseconds), None, num_workers=workers, pin_memory=True)
+        sent = example.abs().byte() if workers == 8 and example.is_floating_point() else example
+        return DataLoader(Batches(sent, milliseconds), None, num_workers=workers, pin_memory=True)
     if "pageable" not in planted:
         return [example.to(DEVICE)] * 10_000
     return [example if "pageable" in faults else example.pin_memory()] * 10_000
@@ -83,6 +84,7 @@ class Trainer:
     def step(self):
         batch = next(self.batches)
         batch = batch.to(DEVICE, non_blocking="pageable" not in self.faults)
+        batch = batch.float() if batch.dtype == torch.uint8 else batch
         if self.graph:
             self.batch.copy_(batch)
             self.graph.replay()

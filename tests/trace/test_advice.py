@@ -151,14 +151,13 @@ def with_images(megabytes, workers, **faults):
     return step
 
 
-def test_more_workers_gain_only_until_the_pinning_thread_limits(tmp_path):
-    advice = by_id(forecast(tmp_path, with_images(80, 2, chain=5), 24))
-    loader, fusion = advice["data-loading"], advice["fusion"]
-    assert loader.change == "more-workers"
-    assert loader.saves_ns == pytest.approx(gain_ns(with_images(80, 2, chain=5), with_images(80, 8, chain=5)), rel=0.1)
-    later = gain_ns(with_images(80, 8, chain=5), with_images(80, 8))
-    assert fusion.then_saves_ns == pytest.approx(later, abs=300_000)
-    assert later < 0.7 * gain_ns(training(chain=5), training())
+@pytest.mark.parametrize(("megabytes", "change"), [(20, "more-workers"), (80, "smaller-batches")])
+def test_workers_alone_are_advised_only_where_pinning_their_batches_cannot_limit(tmp_path, megabytes, change):
+    step, mended = with_images(megabytes, 2, chain=5), with_images(20, 8, chain=5)
+    advice = by_id(forecast(tmp_path, step, 24))
+    assert advice["data-loading"].change == change
+    assert advice["data-loading"].saves_ns == pytest.approx(gain_ns(step, mended), rel=0.1)
+    assert advice["fusion"].then_saves_ns == pytest.approx(gain_ns(mended, with_images(20, 8)), rel=0.05)
 
 
 def test_idle_workers_behind_large_batches_are_not_told_to_multiply(tmp_path):

@@ -17,6 +17,8 @@ _MOST_NAMED = 48  # Naming a place searches the trace, so only so many pauses ge
 _BULK_BYTES = 256 << 10  # A smaller copy costs its wait, and not its bytes.
 _UNEXPLAINED_NS = 1_000_000
 _READ_EVERY = 10
+_MOST_PINNING = 0.5  # Of the mended step. Beyond it, pinning batches may limit that step, or the next gain.
+_AS_UINT8 = 0.25
 _GRAPH_LAUNCH_NS, _GRAPH_GAP_NS = 20_000, 1000
 _LOADERS: dict[str, Change] = {"in-workers": "more-workers", "inline": "use-workers", "unknown": "faster-input"}
 
@@ -28,10 +30,10 @@ def data_loading(scene: Scene) -> Iterator[Proposal]:
         where = where if is_named or loader.works == "unknown" else "the DataLoader"
         count = int(np.count_nonzero(loader.waits))
         costs, waited = without_loader(scene, scene.costs), loader.waits.sum()
-        with_workers = costs.with_limit(LOADER, loader.pinning_ns)
-        yield Proposal(_LOADERS[loader.works], where, with_workers, count, waited, most_ns=waited)
-        if loader.pinning_ns >= scene.least_ns:
-            yield Proposal("smaller-batches", where, costs, count, waited, most_ns=waited, is_wide=True)
+        change = _LOADERS[loader.works]
+        if loader.pinning_ns > scene.least_ns and loader.pinning_ns > _MOST_PINNING * scene.replay.length(costs):
+            change, costs = "smaller-batches", costs.with_durations(loader.batches, costs.duration * _AS_UINT8)
+        yield Proposal(change, where, costs, count, waited, most_ns=waited)
 
 
 def without_loader(scene: Scene, costs: Costs) -> Costs:

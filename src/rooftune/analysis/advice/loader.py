@@ -24,7 +24,8 @@ _FETCH = re.compile(r"^DataLoader\.fetch$")
 _PINNING_THREAD = "pt_data_pin"
 _WAIT_NS = 2_000_000  # Taking a batch that is ready takes less.
 _HANDOVER_NS, _HANDOVER_SHARE = 2_000_000, 0.1
-_PINNED_BYTES_PER_NS = 3.7  # One thread maps a worker's shared memory, copies it to pinned memory, and frees it.
+# One thread maps a worker's shared memory, copies it to pinned memory, and frees it. We measured 2.5 to 3.8.
+_PINNED_BYTES_PER_NS = 2.5
 _MOST_STEPS_APART, _LEAST_SHARE, _BUSY_SHARE = 16, 0.03, 0.6
 
 
@@ -34,13 +35,15 @@ class Loader:
     """For each event of the graph, the part of the host's time before it that was spent in the loader."""
     calls: Cover
     """The recorded calls of the loader, in all steps."""
+    batches: Mask
+    """The events that copy its pinned batches to the GPU."""
     works: Literal["in-workers", "inline", "unknown"]
-    limits: bool
-    """Whether its workers set the pace. The waits then grow by whatever the rest of the step saves."""
-    needs_ns: float
-    """How long the workers take to deliver the window's batches. It is 0 where that is unknown."""
     pinning_ns: float = 0
-    """How long PyTorch's one pinning thread would take for those batches, with any number of workers."""
+    """How long PyTorch's one pinning thread may take for the window's batches, with any number of workers."""
+    limits: bool = False
+    """Whether its workers set the pace. The waits then grow by whatever the rest of the step saves."""
+    needs_ns: float = 0
+    """How long the workers take to deliver the window's batches. It is 0 where that is unknown."""
 
 
 def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary, sizes: Amounts) -> Loader | None:
@@ -56,16 +59,16 @@ def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary,
         return None
     names = [*timeline.names, *set(timeline.frames.function)]
     has_workers = bool(delivering) or any(map(_WITH_WORKERS.search, names))
+    window, batches = graph.window, _pinned_batches(graph, waits, words)
+    pinning_ns = float(sizes[batches].sum()) / _PINNED_BYTES_PER_NS
     if not has_workers and not any(map(_WITHOUT_WORKERS.search, names)):
-        return Loader(waits, calls, "unknown", False, 0)
-    window, pinning_ns = graph.window, sizes[_pinned_batches(graph, waits, words)].sum() / _PINNED_BYTES_PER_NS
+        return Loader(waits, calls, batches, "unknown")
     if not has_workers:
-        return Loader(waits, calls, "inline", False, 0, pinning_ns)
+        return Loader(waits, calls, batches, "inline", pinning_ns)
     needs_ns = int(np.count_nonzero(waits)) * _workers_time(timeline, work, window) if window.steps else 0
-    if window.steps and _sets_the_pace(waits, needs_ns and max(needs_ns, pinning_ns), window):
-        whole_ns = float(graph.events.returned.max() - graph.context.returned.max())
-        return Loader(waits, calls, "in-workers", True, whole_ns, pinning_ns)
-    return Loader(waits, calls, "in-workers", False, needs_ns, pinning_ns)
+    limits = bool(window.steps) and _sets_the_pace(waits, needs_ns and max(needs_ns, pinning_ns), window)
+    needs_ns = float(graph.events.returned.max() - graph.context.returned.max()) if limits else needs_ns
+    return Loader(waits, calls, batches, "in-workers", pinning_ns, limits, needs_ns)
 
 
 def _pinned_batches(graph: Graph, waits: Amounts, words: Vocabulary) -> Mask:

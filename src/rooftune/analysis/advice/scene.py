@@ -46,7 +46,7 @@ class Proposal:
     """The share of the replay's saving that the change gains in practice."""
     most_ns: float = np.inf
     is_wide: bool = False
-    """Whether it asks for what another proposal does, and more."""
+    """Whether it joins several of the other proposals."""
 
 
 class Scene:
