@@ -167,6 +167,48 @@ def test_idle_workers_behind_large_batches_are_not_told_to_multiply(tmp_path):
     assert {each.saves_ns for each in others} == {0}
 
 
+def test_a_wait_at_each_epoch_is_not_blamed_on_pinning(tmp_path):
+    numbers = iter(range(48))
+
+    def step(machine):
+        if next(numbers) % 12 == 6:
+            machine.marked(
+                "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__", lambda: machine.host(30_000)
+            )
+        with_images(60, 8, chain=5, reads=1)(machine)
+
+    first = forecast(tmp_path, step, 48).advice[0]
+    assert first.id == "fusion"
+    assert first.saves_ns == pytest.approx(gain_ns(training(chain=5), training()), rel=0.1)
+
+
+def test_training_and_evaluation_share_one_advice_for_their_loader(tmp_path):
+    numbers = iter(range(48))
+
+    def step(machine):
+        machine.next_batch(15_000, 0)
+        machine.launch("Memcpy HtoD (Pinned -> Device)", 600, bytes=30_000_000)
+        if next(numbers) % 24 < 12:
+            machine.gemms(120, 400)
+            machine.marked("Optimizer.step#SGD.step", lambda: machine.launch("multi_tensor_apply_kernel<FusedSgd>", 99))
+        else:
+            machine.gemms(30, 400)
+        machine.item()
+
+    first = forecast(tmp_path, step, 48).advice[0]
+    assert (first.id, first.saves_ns) == ("data-loading", pytest.approx(15e6, rel=0.03))
+
+
+def test_offloaded_weights_are_no_batch(tmp_path):
+    def step(machine):
+        machine.next_batch(8000, 0)
+        for _ in range(4):
+            machine.launch("Memcpy HtoD (Pinned -> Device)", 2000, bytes=100_000_000, stream=9)
+        training(reads=1)(machine)
+
+    assert by_id(forecast(tmp_path, step))["data-loading"].change == "use-workers"
+
+
 def test_a_loader_without_workers_comes_before_the_sync_that_exposes_it(tmp_path):
     first, second = forecast(tmp_path, training(loader_us=6000, workers=0, reads=1)).advice
     assert (first.change, second.change) == ("use-workers", "defer-reads")
@@ -212,11 +254,16 @@ def test_only_pageable_copies_are_told_to_pin(tmp_path, memory, change, is_named
     assert advice.saves_ns == pytest.approx(4e6 if memory == "Pageable" else 1e6, rel=0.05)
 
 
-def test_a_pageable_copy_starts_sooner_once_the_kernels_before_it_end_sooner(tmp_path):
+@pytest.mark.parametrize("after_all_reduce", [False, True])
+def test_a_pageable_copy_starts_sooner_once_the_kernels_before_it_end_sooner(tmp_path, after_all_reduce):
     def step(chain):
         def played(machine):
-            machine.launch("Memcpy HtoD (Pageable -> Device)", 5000, blocks=True, bytes=50_000_000)
             training(chain=chain)(machine)
+            if after_all_reduce:
+                machine.join(8, 7)
+                machine.launch(ALL_REDUCE, 8000, stream=8)
+                machine.join(7, 8)
+            machine.launch("Memcpy HtoD (Pageable -> Device)", 5000, blocks=True, bytes=50_000_000)
 
         return played
 
@@ -224,14 +271,15 @@ def test_a_pageable_copy_starts_sooner_once_the_kernels_before_it_end_sooner(tmp
     assert fusion.saves_ns == pytest.approx(gain_ns(step(5), step(1)), rel=0.02)
 
 
-def test_a_fused_chain_with_a_reduction_takes_two_passes(tmp_path):
+@pytest.mark.parametrize(("position", "passes"), [(0, 2), (5, 1)], ids=["norm", "loss"])
+def test_a_fused_chain_takes_a_second_pass_only_to_use_a_reduction(tmp_path, position, passes):
     def step(machine):
         for _ in range(10):
             machine.gemms(2, 400)
-            for name in ("at::native::reduce_kernel<512, 1, MeanOps>", *POINTWISE):
+            for name in (*POINTWISE[:position], "at::native::reduce_kernel<512, 1, MeanOps>", *POINTWISE[position:]):
                 machine.launch(name, 150, grid=[64, 1, 1])
 
-    assert by_id(forecast(tmp_path, step))["fusion"].saves_ns == pytest.approx(10 * 4 * 150_000, rel=0.02)
+    assert by_id(forecast(tmp_path, step))["fusion"].saves_ns == pytest.approx(10 * (6 - passes) * 150_000, rel=0.02)
 
 
 @pytest.mark.parametrize("overlaps", [True, False])

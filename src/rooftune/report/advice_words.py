@@ -37,9 +37,9 @@ _EXPLANATIONS: dict[Change, str] = {
     "sample cheaper to load.",
     "use-workers": "The DataLoader works in the main process, for {time}{each}. Give it workers (num_workers), so "
     "that it prepares batches while the GPU runs.",
-    "smaller-batches": "The program waits {time}{each} for the DataLoader, whose batches are large. One thread pins "
-    "them all, so workers (num_workers) help only up to a point. Also send fewer bytes, such as images as uint8 that "
-    "the GPU converts.",
+    "smaller-batches": "The program waits {time}{each} for the DataLoader. Give it enough workers (num_workers). One "
+    "thread pins all their batches, which are large, so also send fewer bytes, such as images as uint8 that the GPU "
+    "converts.",
     "faster-input": "The program spends {time}{each} on getting its input. Prepare batches ahead, in other threads "
     "or processes.",
     "move-host-code": "The host spends {time}{each} here{inside} and launches nothing. The forecast is for removing "

@@ -111,7 +111,7 @@ def _attention_gemms(
 def _fused_time(scene: Scene, chain: _Chain, is_reduction: Mask) -> float:
     """A fused kernel reads the chain's input and writes its result, which is one pass over the tensor.
 
-    A reduction, as in a norm, takes another. Its gradient sums along both the rows and the columns, and takes two more.
+    It takes another to use the result of a reduction, as a norm does. A norm's gradient also sums along the columns.
     """
     times = scene.graph.duration[chain.events]
     if chain.change == "fused-attention":
@@ -119,10 +119,11 @@ def _fused_time(scene: Scene, chain: _Chain, is_reduction: Mask) -> float:
     if chain.change == "fused-optimizer":
         return float(times.sum() * _FUSED_OPTIMIZER)
     most_speedup = min(_SPEEDUP_A_KERNEL * (_steps_in(scene, chain.events) - 1), _MOST_SPEEDUP)
-    reduces = (times[is_reduction[chain.events]] >= _FULL_SIZE / 2 * times.max()).any()  # It only reads.
-    passes = 1 if not reduces else 3 if scene.attribution.is_backward[scene.events.row[chain.events[0]]] else 2
-    one_pass = np.median(times[times >= _FULL_SIZE * times.max()])
-    return float(np.clip(passes * one_pass, times.sum() / most_speedup, times.sum()))
+    reduces, is_full = is_reduction[chain.events], times >= _FULL_SIZE * times.max()
+    has_reduced = np.logical_or.accumulate(reduces & (times >= _FULL_SIZE / 2 * times.max()))  # It only reads.
+    is_norm = (has_reduced & is_full & ~reduces).any()
+    passes = 1 if not is_norm else 3 if scene.attribution.is_backward[scene.events.row[chain.events[0]]] else 2
+    return float(np.clip(passes * np.median(times[is_full]), times.sum() / most_speedup, times.sum()))
 
 
 def _steps_in(scene: Scene, chain: Positions) -> int:

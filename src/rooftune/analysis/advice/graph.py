@@ -152,12 +152,13 @@ class _Streams:
         is_work, is_launched = events.stream != NONE, events.thread != NONE
         since_call, since_free = self._start - (events.called - events.called[0]), self._start - self._free
         since_return = since_call - (events.returned - events.called)
-        # A copy of pageable memory waits for its stream inside the call, and only then stages its first bytes.
-        waited_in_call = is_launched & (since_return <= 0) & (since_call - since_free > PROMPT_NS)
-        most_gap = np.where(waited_in_call, np.maximum(-since_return, PROMPT_NS), BACK_TO_BACK_NS)
-        by_stream = is_work & (since_free <= most_gap)
+        # A copy of pageable memory waits for earlier work inside the call, and only then stages its first bytes.
+        most_staging = np.minimum(np.maximum(-since_return, PROMPT_NS), since_call - PROMPT_NS)
+        most_staging = np.where(is_launched & (since_return <= 0), most_staging, -np.inf)
+        by_stream = is_work & (since_free <= np.maximum(most_staging, BACK_TO_BACK_NS))
         by_launch = is_work & ~by_stream & is_launched & (since_return <= PROMPT_NS)
-        usual_gap, usual_latency = usual(since_free[by_stream], 1000), usual(since_call[by_launch], 10_000)
+        usual_gap = usual(since_free[by_stream], 1000)
+        usual_latency = usual(since_call[by_launch & (most_staging <= PROMPT_NS)], 10_000)
         after: Edges = {}
         is_open = is_work & ~by_stream & ~by_launch
         for at in np.union1d(np.flatnonzero(is_open), joining).tolist():
@@ -165,8 +166,9 @@ class _Streams:
             nearest = min(slack, key=slack.__getitem__, default=at)
             edges = {other: min(own, usual_gap) for other, own in slack.items()} if at in joining else {}
             launch_slack = since_return[at] if is_launched[at] else np.inf
-            if is_open[at] and slack.get(nearest, np.inf) < min(since_free[at], launch_slack):
-                edges[nearest] = slack[nearest]
+            most_slack = min(since_free[at], launch_slack if is_open[at] else most_staging[at])
+            if not by_stream[at] and slack.get(nearest, np.inf) < most_slack:
+                edges[nearest], by_launch[at] = slack[nearest], False
             elif is_open[at]:
                 (by_launch if launch_slack < since_free[at] else by_stream)[at] = True
             if edges:

@@ -31,8 +31,11 @@ def data_loading(scene: Scene) -> Iterator[Proposal]:
         count = int(np.count_nonzero(loader.waits))
         costs, waited = without_loader(scene, scene.costs), loader.waits.sum()
         change = _LOADERS[loader.works]
-        if loader.pinning_ns > scene.least_ns and loader.pinning_ns > _MOST_PINNING * scene.replay.length(costs):
-            change, costs = "smaller-batches", costs.with_durations(loader.batches, costs.duration * _AS_UINT8)
+        mended = scene.replay.length(costs) if loader.pinning_ns > scene.least_ns else np.inf
+        if loader.pinning_ns > _MOST_PINNING * mended:
+            change = "smaller-batches"
+            if mended < scene.length - scene.least_ns:  # Shorter copies alone are no reason to mend a loader.
+                costs = costs.with_durations(loader.batches, costs.duration * _AS_UINT8)
         yield Proposal(change, where, costs, count, waited, most_ns=waited)
 
 

@@ -25,8 +25,8 @@ _PINNING_THREAD = "pt_data_pin"
 _WAIT_NS = 2_000_000  # Taking a batch that is ready takes less.
 _HANDOVER_NS, _HANDOVER_SHARE = 2_000_000, 0.1
 # One thread maps a worker's shared memory, copies it to pinned memory, and frees it. We measured 2.5 to 3.8.
-_PINNED_BYTES_PER_NS = 2.5
-_MOST_STEPS_APART, _LEAST_SHARE, _BUSY_SHARE = 16, 0.03, 0.6
+_PINNED_BYTES_PER_NS, _MOST_PINNED_BYTES_PER_NS = 2.5, 10
+_MOST_STEPS_APART, _LEAST_SHARE, _STEADY_SHARE, _BUSY_SHARE = 16, 0.03, 0.1, 0.6
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Loader:
 
 
 def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary, sizes: Amounts) -> Loader | None:
-    """`sizes` has the bytes of each event that is a copy."""
+    """`sizes` has the bytes of each copy that may be a batch."""
     is_next = timeline.matching(_NEXT) | timeline.matching(_NAMED_AS_INPUT)
     threads = [work.threads[own] for own in np.unique(graph.events.thread) if own != NONE]
     calls = cover((track, is_next[track.name]) for track in threads)
@@ -59,14 +59,15 @@ def find_loader(timeline: Timeline, work: Work, graph: Graph, words: Vocabulary,
         return None
     names = [*timeline.names, *set(timeline.frames.function)]
     has_workers = bool(delivering) or any(map(_WITH_WORKERS.search, names))
-    window, batches = graph.window, _pinned_batches(graph, waits, words)
+    window, batches = graph.window, _pinned_batches(graph, waits, words) & (sizes > 0)
+    batches &= sizes[batches].sum() < _MOST_PINNED_BYTES_PER_NS * window.wall_ns  # More were pinned ahead of time.
     pinning_ns = float(sizes[batches].sum()) / _PINNED_BYTES_PER_NS
     if not has_workers and not any(map(_WITHOUT_WORKERS.search, names)):
         return Loader(waits, calls, batches, "unknown")
     if not has_workers:
         return Loader(waits, calls, batches, "inline", pinning_ns)
     needs_ns = int(np.count_nonzero(waits)) * _workers_time(timeline, work, window) if window.steps else 0
-    limits = bool(window.steps) and _sets_the_pace(waits, needs_ns and max(needs_ns, pinning_ns), window)
+    limits = bool(window.steps) and _sets_the_pace(waits, needs_ns, pinning_ns, window)
     needs_ns = float(graph.events.returned.max() - graph.context.returned.max()) if limits else needs_ns
     return Loader(waits, calls, batches, "in-workers", pinning_ns, limits, needs_ns)
 
@@ -83,11 +84,13 @@ def _pinned_batches(graph: Graph, waits: Amounts, words: Vocabulary) -> Mask:
     return chosen
 
 
-def _sets_the_pace(waits: Amounts, needs_ns: float, window: Window) -> bool:
-    """Not if the workers are known to be idle for much of the time, nor if a wait is rare, as at a new epoch."""
+def _sets_the_pace(waits: Amounts, needs_ns: float, pinning_ns: float, window: Window) -> bool:
+    """Not if a wait is rare, as at a new epoch. Idle workers set it only where pinning can explain steady waits."""
     long_waits = waits[waits > min(_WAIT_NS, window.wall_ns / window.steps / 4)]
     is_regular = len(long_waits) * _MOST_STEPS_APART > window.steps and long_waits.sum() > _LEAST_SHARE * window.wall_ns
-    return bool(is_regular and (not needs_ns or needs_ns > _BUSY_SHARE * window.wall_ns))
+    is_steady = 2 * len(long_waits) > window.steps and long_waits.sum() > _STEADY_SHARE * window.wall_ns
+    is_busy = not needs_ns or needs_ns > _BUSY_SHARE * window.wall_ns or (is_steady and pinning_ns > window.wall_ns)
+    return bool(is_regular and is_busy)
 
 
 def overlaps(graph: Graph, stretches: Cover) -> Amounts:

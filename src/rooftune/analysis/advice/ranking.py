@@ -157,11 +157,13 @@ def _favour_causes(options: Sequence[_Option], step_ns: float) -> None:
 
 def _options(scenes: Sequence[Scene]) -> list[_Option]:
     """A change to the whole program is one option, wherever each window places it."""
-    options: dict[tuple[Change, str], _Option] = {}
+    options: dict[tuple[Change | AdviceId, str], _Option] = {}
     for scene in scenes:
         for rule in _GPU_RULES if scene.host.is_incomplete else (*_HOST_RULES, *_GPU_RULES):
             for part in rule(scene):
-                option = options.setdefault((part.change, "" if part.change in _EVERYWHERE else part.where), _Option())
+                # There is one loader to mend, though short steps may ask more of it than long ones.
+                kind = "data-loading" if _IDS[part.change] == "data-loading" else part.change
+                option = options.setdefault((kind, "" if part.change in _EVERYWHERE else part.where), _Option())
                 option.parts.setdefault(scene, part)
     return list(options.values())
 

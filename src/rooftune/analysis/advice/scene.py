@@ -57,7 +57,8 @@ class Scene:
         self.work = self.attribution.process.work
         self.graph = build_graph(self.work, window, words)
         self.events = self.graph.events
-        self.host = host_time(self.timeline, self.work, self.graph, words, self.bytes)
+        inputs = self.bytes * (self.of_rows(self.attribution.modules.innermost) == NONE)  # Modules fetch weights.
+        self.host = host_time(self.timeline, self.work, self.graph, words, inputs)
         self.places = Places(self.timeline, self.attribution, self.graph)
         self.replay = Replay(self.graph, self._work_by_gpu())
         self.recorded = self._recorded_costs()
