@@ -7,7 +7,7 @@ import random
 from msgspec.structs import replace
 
 from rooftune.gemm.nvidia.cards import card_of, typical
-from rooftune.gemm.nvidia.design import LINE_BYTES, Design, Family, can_use_wgmma
+from rooftune.gemm.nvidia.design import LINE_BYTES, Design, Family, can_use_wgmma, promotes, sides_along_x
 from rooftune.gemm.nvidia.solutions import lacking
 from rooftune.gemm.nvidia.space import multistage_design
 from rooftune.gemm.problem.definition import OUTPUTS, Activation, DType, Problem, ProblemType
@@ -72,9 +72,9 @@ def _multistage(pick, kind, card):
 
 
 def _wgmma(pick, kind, card):
-    return Design(
+    design = Design(
         family=Family.wgmma,
-        tile_x=pick.choice((64, 128)),
+        tile_x=pick.choice(sides_along_x(kind)),
         tile_y=pick.choice((8, 16, 24, 48, 64, 72, 80, 96, 128, 144, 160, 176, 208, 256)),
         tile_k=pick.choice((1, 1, 2)) * LINE_BYTES // kind.input.size,
         stages=pick.randint(2, 7),
@@ -86,6 +86,7 @@ def _wgmma(pick, kind, card):
         start_next_early=pick.random() < 0.5,
         narrow=pick.random() < 0.5,
     )
+    return replace(design, roomy=pick.random() < 0.5, in_turns=pick.random() < 0.5) if promotes(kind) else design
 
 
 def _multicast(pick, kind, card):

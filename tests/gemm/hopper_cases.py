@@ -7,8 +7,8 @@ from gemm import cases
 from gemm.programs import BLOCKS, random_epilogue
 from msgspec.structs import replace
 
-from rooftune.gemm.nvidia.design import Design, Family
-from rooftune.gemm.problem.definition import DType, Grouping, ProblemType
+from rooftune.gemm.nvidia.design import Design, Family, sides_along_x
+from rooftune.gemm.problem.definition import DType, Grouping, Problem, ProblemType
 from rooftune.gemm.problem.epilogue_text import parse
 
 
@@ -36,6 +36,28 @@ def _types():
 TYPES = dict(_types())
 
 
+def _promoted(blocks, tile_x, tile_y, **others):
+    design = Design(family=Family.wgmma, tile_x=tile_x, tile_y=tile_y, tile_k=128, stages=3, swap=True)
+    return ProblemType(DType.e4m3, DType.bf16, True, False, scale_blocks=blocks), replace(design, **others)
+
+
+WIDE_PROMOTED = {  # the designs for large FP8 problems
+    "two pieces": _promoted((128, 1), 128, 256, stages=4, cluster_x=2, in_turns=True),
+    "a tile across blocks": _promoted((128, 1), 128, 192, roomy=True, slices=2, wave=4),
+    "three consumers": _promoted(None, 192, 128, cluster_y=2, lean=True),
+    "chunks that overlap": _promoted(None, 128, 208, swap=False, in_turns=True),
+}
+
+
+def wide_problems(kind, scale=1):
+    """At a scale of 1, two SMs take several tiles each. One has a single step and a C, and one is unaligned."""
+    return [
+        Problem.of(kind, 264 * scale, 260 * scale, 768),
+        Problem.of(kind, 520 * scale, 204 * scale, 112, alpha=2.0, beta=-1.25),
+        Problem.of(kind, 333 * scale, 131 * scale, 272, alpha=-0.37),
+    ]
+
+
 def designs(kind, card, count, seed=0):
     """The first has no cluster, and the others have one."""
     pick = random.Random(f"{kind.name} {seed}")
@@ -45,7 +67,7 @@ def designs(kind, card, count, seed=0):
             cluster_x, cluster_y = pick.choice(shapes)
             design = Design(
                 family=Family.wgmma,
-                tile_x=pick.choice((64, 128, 128)),
+                tile_x=pick.choice((64, 128, 128, *sides_along_x(kind)[2:])),
                 tile_y=pick.choice((16, 32, 64, 80, 128, 128, 144, 160, 192, 208, 256, 256)),
                 tile_k=pick.choice((1, 1, 1, 2)) * 128 // kind.input.size,
                 stages=pick.randint(2, 5),
@@ -61,6 +83,8 @@ def designs(kind, card, count, seed=0):
                 finishers=pick.randint(1, 2) if kind.fused else 0,
                 narrow=pick.random() < 0.5,
             )
+            if kind.scale_blocks:
+                design = replace(design, roomy=pick.random() < 0.5, in_turns=pick.random() < 0.5)
             if not design.objection(kind, card):
                 yield design
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 from gemm import hopper_cases
-from gemm.hopper_cases import TYPES
+from gemm.hopper_cases import TYPES, WIDE_PROMOTED
 
 from rooftune.gemm import nvidia
 from rooftune.gemm.nvidia.cards import card_of
@@ -42,3 +42,9 @@ def test_random_problems(device, bench, name):
         hopper_cases.problems(kind, PROBLEMS, (5000, 3000)),
     )
     hopper_cases.assert_all_pass(bench, nvidia.generator(device), kind, designs, problems)
+
+
+@pytest.mark.parametrize(("kind", "design"), WIDE_PROMOTED.values(), ids=WIDE_PROMOTED)
+def test_wide_tiles_of_promoted_sums(device, bench, kind, design):
+    problems = hopper_cases.wide_problems(kind, scale=15)
+    hopper_cases.assert_all_pass(bench, nvidia.generator(device), kind, [design], problems)

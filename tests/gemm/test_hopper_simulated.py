@@ -2,7 +2,7 @@
 
 import pytest
 from gemm import hopper_cases
-from gemm.hopper_cases import TYPES
+from gemm.hopper_cases import TYPES, WIDE_PROMOTED
 from msgspec.structs import replace
 
 from rooftune.gemm import nvidia
@@ -25,6 +25,8 @@ SOME_TYPES = [
 def pytest_generate_tests(metafunc):
     if "name" in metafunc.fixturenames:
         metafunc.parametrize("name", TYPES if metafunc.config.getoption("sweep") else SOME_TYPES)
+    if "wide" in metafunc.fixturenames:
+        metafunc.parametrize("wide", list(WIDE_PROMOTED)[not metafunc.config.getoption("sweep") :])
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +51,14 @@ def test_a_cluster_takes_more_tiles_of_a_grouped_k_than_it_has_slots_for_their_t
     design = Design(family=Family.wgmma, tile_x=64, tile_y=64, tile_k=64, stages=12, swap=True, cluster_x=2)
     problem = Problem.of(kind, 8, 72, 600, 200, skew=300)
     hopper_cases.assert_all_pass(bench, nvidia.generator(device), kind, [design], [problem])
+
+
+def test_wide_tiles_of_promoted_sums(wide, monkeypatch):
+    kind, design = WIDE_PROMOTED[wide]
+    monkeypatch.setenv("SIMULATOR_SMS", "2")
+    device, problems = nvidia.detect(0), hopper_cases.wide_problems(kind)
+    assert device.multiprocessors == 2
+    hopper_cases.assert_all_pass(nvidia.bench(device, 0), nvidia.generator(device), kind, [design], problems)
 
 
 PLANTED = {  # the block, what to replace in the fused kernel and by what, and the output that is then wrong

@@ -37,6 +37,7 @@ def compiled(kernel, arch, **sizes):
     _, log = run_nvrtc(Source(kernel.source + checks, CARDS[arch].target, flags=("--ptxas-options=-v",)))
     assert "warning" not in log
     assert "Performance Loss" not in log  # wgmma that the assembler had to serialise
+    assert "is injected" not in log  # a wait for wgmma that it had to add
     assert log.count("spill stores") == log.count(" 0 bytes spill stores")
     return log
 
@@ -49,6 +50,7 @@ def compiled(kernel, arch, **sizes):
         ("sm_90", kind("bf16", "f32", "NT"), wgmma(128, 160, narrow=True, slices=2, wave=66, cluster_x=2)),
         ("sm_90", kind("f16", "f16", "NT", "gelu"), wgmma(64, 64)),
         ("sm_90", kind("e4m3", "bf16"), wgmma(64, 16, 128, cluster_k=4)),
+        ("sm_90", *hopper_cases.WIDE_PROMOTED["two pieces"]),
         ("sm_90", kind("tf32", "f32", "NN"), wgmma(64, 8, 32)),
         ("sm_90", kind("tf32", "f32", "TT"), wgmma(128, 256, 32, swap=True)),
         ("sm_90", kind("i8", "i32"), wgmma(64, 8, 128)),

@@ -89,7 +89,7 @@ def hopper(compute: DType) -> type[Structure]:
         (Schedule, "schedule"),
         (Divisor, "cluster_x cluster_y cluster_k"),
         (Source, "x y"),
-        (c_int32, "stages aligned_d prefetch_steps start_next_early"),
+        (c_int32, "stages aligned_d prefetch_steps start_next_early in_turns"),
         (Groups, "groups"),
         (BlockScales, "scales_x scales_y"),
         (Tail, "tail"),

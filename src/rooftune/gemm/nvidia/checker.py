@@ -14,7 +14,7 @@ from rooftune.cuda.driver import Buffer, Module, call, cu
 from rooftune.gemm.backend import Mismatch, Scales, Validation
 from rooftune.gemm.nvidia.arguments import Scaling, View
 from rooftune.gemm.nvidia.design import ceil_div, round_up
-from rooftune.gemm.problem.definition import SCALE_BLOCK, Grouping, Matrix, Problem
+from rooftune.gemm.problem.definition import ALIGNMENT, SCALE_BLOCK, Grouping, Matrix, Problem
 from rooftune.gemm.problem.groups import group_sizes
 from rooftune.gemm.problem.tolerance import Tolerance, tolerance
 
@@ -244,9 +244,10 @@ def _scalings(problem: Problem, memory: ExitStack) -> tuple[list[Structure], Buf
     depth = SCALE_BLOCK if problem.type.scale_blocks else max(problem.k, 1)
     blocks, along_k = problem.type.scale_blocks or (1, 1), max(ceil_div(problem.k, depth), 1)
     counts = [ceil_div(extent, block) for extent, block in zip((problem.m, problem.n), blocks, strict=True)]
-    buffer = memory.enter_context(Buffer(4 * along_k * sum(counts)))
+    second = round_up(4 * along_k * counts[0], ALIGNMENT)
+    buffer = memory.enter_context(Buffer(second + 4 * along_k * counts[1]))
     scalings = [
-        Scaling(buffer.address + 4 * along_k * before, block, depth, *((1, count) if block == 1 else (along_k, 1)))
-        for before, block, count in zip((0, counts[0]), blocks, counts, strict=True)
+        Scaling(buffer.address + start, block, depth, *((1, count) if block == 1 else (along_k, 1)))
+        for start, block, count in zip((0, second), blocks, counts, strict=True)
     ]
     return scalings, buffer

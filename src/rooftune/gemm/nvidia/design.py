@@ -24,6 +24,7 @@ PATCH_X, PATCH_Y = 16, 8
 _SM_REGISTERS, _PRODUCER_REGISTERS = 65536, 40
 _CONSUMER_OVERHEAD = 40  # the registers that a consumer of the fused kernel needs beside its sums
 _FINISHER_REGISTERS = range(80, 233)
+_WIDEST_PROMOTED_PIECE = 192
 
 
 def ceil_div(value: int, unit: int) -> int:
@@ -71,6 +72,8 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
     finishers: int = 0  # the warpgroups that run a fused epilogue
     wave: int = 0  # clusters that run at once. If set, only the tiles that are left after whole waves have slices.
     narrow: bool = False  # whether a y whose K is not contiguous comes in strips of 32, and not of 64
+    roomy: bool = False  # whether a whole tile of promoted sums fits in the buffers of the outputs
+    in_turns: bool = False  # whether two consumers with promoted sums start their MMAs in strict turns
 
     @classmethod
     def of(cls, solution: Solution) -> Self:
@@ -97,6 +100,8 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
             f"PF{self.prefetch}": self.prefetch > 0,
             f"F{self.finishers}": self.finishers > 0,
             "L": self.lean,
+            "R": self.roomy,
+            "T": self.in_turns,
             "N": self.narrow,
             "E": self.start_next_early,
         }
@@ -136,6 +141,10 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
         left = start * self.threads // 128 - _PRODUCER_REGISTERS - self.consumers * consumer
         return start, consumer, min(left // max(self.finishers, 1) // 8 * 8, _FINISHER_REGISTERS[-1])
 
+    def pieces(self, type: ProblemType) -> int:
+        """The parts of a tile along y that are multiplied in turn. A wide tile's sums do not fit in registers twice."""
+        return 2 if promotes(type) and self.tile_y > _WIDEST_PROMOTED_PIECE else 1
+
     def scale_blocks(self, type: ProblemType) -> tuple[int, int]:
         """The values of x and of y that share a block scale, or zeros."""
         of_m, of_n = type.scale_blocks or (0, 0)
@@ -169,9 +178,9 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
         return round_up(self.tile_y, self.y_line_bytes // 2) if is_in_strips else self.tile_y
 
     def _scale_bytes(self, type: ProblemType) -> int:
-        """The block scales that come with a stage."""
+        """The scales of single values that come with a stage. Those of whole blocks lie beside the barriers."""
         of_x, of_y = self.scale_blocks(type)
-        return 4 * round_up(ceil_div(self.tile_x, of_x) + ceil_div(self.tile_y, of_y), 2) if of_x else 0
+        return 4 * (self.tile_x * (of_x == 1) + self.tile_y * (of_y == 1))
 
     def stage_bytes(self, type: ProblemType) -> int:
         size, (x_k_major, y_k_major) = type.input.size, self.k_major(type)
@@ -187,12 +196,18 @@ class Design(Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
         patches = self.tile_x // PATCH_X * (self.tile_y // PATCH_Y) + MOST_CLUSTER_BLOCKS
         return patches * PATCH_X * PATCH_Y * 4 if self.cluster_k > 1 else 0
 
+    @property
+    def buffers(self) -> int:
+        """The chunks of a staged epilogue that each consumer has shared memory for."""
+        chunks = ceil_div(self.tile_y, 64)
+        return chunks if self.roomy else min(chunks, 1 if self.lean else 2)
+
     def staging_bytes(self, type: ProblemType) -> int:
         """The shared memory that outputs pass through. A large inbox needs none, since it reuses the stages."""
         if type.fused:
             return round_up(self.tile_x * (2 * self.tile_y + 16), _BARRIER_BYTES)
         if self.has_staged_epilogue(type):
-            return self.consumers * (2 if self.tile_y > 64 and not self.lean else 1) * _CHUNK_BYTES
+            return self.consumers * self.buffers * _CHUNK_BYTES
         return self.inbox_bytes if self.inbox_bytes <= _LARGEST_OWN_INBOX else 0
 
     def fixed_bytes(self, type: ProblemType) -> int:
@@ -223,12 +238,17 @@ def can_use_wgmma(type: ProblemType, card: Card) -> bool:
     return card.has_wgmma and type.input not in (DType.f32, DType.f64)
 
 
+def sides_along_x(type: ProblemType) -> tuple[int, ...]:
+    """A third consumer keeps the Tensor Cores busy while two others add."""
+    return (64, 128, 192) if promotes(type) else (64, 128)
+
+
 def _wgmma_rules(design: Design, type: ProblemType, card: Card) -> dict[str, bool]:
     y_unit = 16 if type.input == DType.i8 and design.tile_y > 32 else 8
     y_lines = design.tile_y // type.products if design.k_major(type)[1] else 64
     return {
         "wgmma needs sm_90, and takes neither f32 nor f64": can_use_wgmma(type, card),
-        "a wgmma tile is 64 or 128 on one side": design.tile_x in (64, 128),
+        "a wgmma tile is 64 or 128 on one side, or 192 with promoted sums": design.tile_x in sides_along_x(type),
         "the other side is a multiple of 8 (for int8, 16) up to 256": design.tile_y in range(y_unit, 257, y_unit),
         "a wgmma stage is a multiple of 128 bytes deep": design.tile_k * type.input.size % LINE_BYTES == 0,
         f"a cluster has at most {MOST_CLUSTER_BLOCKS} blocks": design.cluster <= MOST_CLUSTER_BLOCKS,
@@ -239,7 +259,7 @@ def _wgmma_rules(design: Design, type: ProblemType, card: Card) -> dict[str, boo
 
 def _rules_of_kind(design: Design, type: ProblemType) -> dict[str, bool]:
     """What promoted sums, block scales, groups and a fused epilogue ask of a design."""
-    is_wgmma, (_, y_block) = design.family == Family.wgmma, design.scale_blocks(type)
+    is_wgmma, (x_block, y_block) = design.family == Family.wgmma, design.scale_blocks(type)
     rules = {"a design has finishers if and only if its epilogue is fused": bool(design.finishers) == bool(type.fused)}
     if design.wave:
         rules["a split tail needs wgmma, slices, and no split inside the cluster"] = (
@@ -251,11 +271,21 @@ def _rules_of_kind(design: Design, type: ProblemType) -> dict[str, bool]:
         )
         rules["narrow strips are for tiles of an odd number of them"] = design.tile_y % 64 == 32
     if promotes(type) and is_wgmma:
-        widest = 64 if y_block == 1 else 128 if y_block else 160
+        widest = (128 if design.consumers == 3 else 256) // (2 if y_block == 1 else 1)
         rules[f"sums that are promoted to f32 fit in registers for tiles up to {widest} wide"] = design.tile_y <= widest
+        rules["each piece of a promoted tile is a multiple of 8 wide"] = design.tile_y % (8 * design.pieces(type)) == 0
+    if design.roomy:
+        rules["roomy buffers are for promoted tiles over 128 wide, with a staged epilogue that is not lean"] = (
+            promotes(type) and design.tile_y > 128 and design.has_staged_epilogue(type) and not design.lean
+        )
+    if design.in_turns:
+        rules["turns are for two consumers with promoted sums"] = promotes(type) and is_wgmma and design.consumers == 2
     if type.scale_blocks:
         rules["block scales need wgmma, and stages as deep as a block"] = is_wgmma and design.tile_k == SCALE_BLOCK
-        rules["a tile lies within one block of scales along y"] = y_block == 1 or y_block % design.tile_y == 0
+        rules["a tile lies within one block of scales along x"] = x_block == 1 or x_block % design.tile_x == 0
+        rules["along y it does so too, or is a multiple of 64 wide"] = (
+            y_block == 1 or y_block % design.tile_y == 0 or design.tile_y % 64 == 0
+        )
     if type.fused or type.grouped:
         is_whole = design.slices == design.cluster_k == 1
         rules["groups and fused epilogues need wgmma, with N on x and K not split"] = (

@@ -137,6 +137,7 @@ class Binding:
             aligned_d=_stores_by_map(plan),
             prefetch_steps=design.prefetch,
             start_next_early=design.start_next_early,
+            in_turns=design.in_turns,
             tail=_tail(plan),
         )
         if design.cluster_k > 1:

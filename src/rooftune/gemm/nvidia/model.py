@@ -39,6 +39,8 @@ class Costs:
     partial_bytes_per_us: float = 2.91e6
     multistage_share: float = 0.7  # of the Tensor Cores' rate
     finisher_issue: float = 0.55  # the instructions that a lone finisher warp issues in a clock. This one is assumed.
+    promotion_clocks: float = 150.0  # the latencies around a group of MMAs whose sum is promoted. Assumed.
+    buffer_clocks: float = 600.0  # that a chunk of promoted sums waits for a buffer. Assumed.
     sharpness: float = 3.9  # the p of the p-norm that combines the limits: the higher, the more the slowest decides
 
 
@@ -147,14 +149,23 @@ def _mma_clocks(design: Design, type: ProblemType, card: Card, costs: Costs) -> 
     arithmetic = design.tile_x * design.tile_y * design.tile_k / card.multiply_adds(type.input)
     if design.family == Family.wgmma:
         rows_read = design.tile_x + design.consumers * design.tile_y
-        if promotes(type) and design.consumers * design.register_blocks(type) == 1:
-            arithmetic += design.tile_y * design.tile_k / 128  # No other warpgroup multiplies while this one adds.
+        if promotes(type):
+            arithmetic = max(arithmetic, _promoting_clocks(design, type, costs, arithmetic))
         return max(arithmetic, rows_read * design.tile_k * type.input.size / 128)
     rows_read = design.warps_y * design.tile_x + design.warps_x * design.tile_y
     if type.input == DType.f32:
         rows_read *= 3  # each lane reads its own copy, and a broadcast saves only part of that
     reading = (rows_read + design.tile_x + design.tile_y) * design.tile_k * type.input.size / 128
     return max(arithmetic * max(1, 128 / design.threads), reading) / costs.multistage_share + costs.step_clocks
+
+
+def _promoting_clocks(design: Design, type: ProblemType, costs: Costs, arithmetic: float) -> float:
+    """One consumer's time for a stage of promoted sums: its own MMAs, and then their additions."""
+    layers = design.tile_k / 128
+    additions = design.tile_y * layers * (2 if design.scale_blocks(type)[1] == 1 else 1)
+    if design.consumers == 1:  # Another block may multiply meanwhile.
+        return arithmetic + additions * (design.register_blocks(type) == 1)
+    return arithmetic / design.consumers + additions + layers * design.pieces(type) * costs.promotion_clocks
 
 
 def _finishing_clocks(plan: LaunchPlan, costs: Costs) -> float:
@@ -180,4 +191,5 @@ def _output_clocks(plan: LaunchPlan, costs: Costs) -> tuple[float, float]:
     if not design.has_staged_epilogue(problem.type):
         return outputs * costs.plain_clocks, 0
     unaligned = outputs * costs.unaligned_clocks * (problem.d.alignment < ALIGNMENT)
-    return outputs * costs.staged_clocks + unaligned, unaligned / 2
+    waiting = ceil_div(design.tile_y, 64) - design.buffers if promotes(problem.type) else 0
+    return outputs * costs.staged_clocks + unaligned, unaligned / 2 + waiting * costs.buffer_clocks

@@ -51,7 +51,8 @@ def _result_constants(design: Design, type: ProblemType) -> dict[str, int]:
 
 
 def _wgmma_macros(design: Design, type: ProblemType) -> str:
-    count = design.tile_y // 2
+    width = design.tile_y // design.pieces(type)
+    count = width // 2
     if type.input == DType.i8:
         shape, constraint, modifiers = "k32.s32.s8.s8", "+r", ""
     elif needs_k_major(type.input):
@@ -68,7 +69,7 @@ def _wgmma_macros(design: Design, type: ProblemType) -> str:
         operands = f"{{{registers}}}, {operand_x}, {operand_y}, keep{modifiers}"
         return f"wgmma.mma_async.sync.aligned.m64n{end - start}{shape} {operands};"
 
-    mmas = mma(0, design.tile_y, y)
+    mmas = mma(0, width, y)
     if type.fused and count + _WGMMA_OVERHEAD > design.registers[0]:
         # The assembler refuses an instruction that would not fit in a thread's registers at the launch. In either
         # layout, the rest of y starts 128 lines later, and a descriptor counts in units of 16 bytes.
@@ -101,7 +102,7 @@ def entry_name(design: Design, type: ProblemType) -> str:
         name += f"_w{design.warps_x}x{design.warps_y}_s{design.stages}"
     name += f"_f{design.finishers}" * bool(design.finishers)
     name += "_swap" * design.swap + "_clustersum" * (design.cluster_k > 1) + "_tail" * bool(design.wave)
-    return name + "_lean" * design.lean + "_narrow" * design.narrow
+    return name + "_lean" * design.lean + "_roomy" * design.roomy + "_narrow" * design.narrow
 
 
 def gemm_kernel(design: Design, type: ProblemType) -> KernelSource:
@@ -117,7 +118,7 @@ def gemm_kernel(design: Design, type: ProblemType) -> KernelSource:
     constants |= dict(zip(("X_BLOCK", "Y_BLOCK"), design.scale_blocks(type), strict=True))
     constants |= {"CLUSTER_SUM": design.cluster_k > 1, "STAGED_EPILOGUE": design.has_staged_epilogue(type)}
     constants |= {"STAGING_BYTES": design.staging_bytes(type), "X_IN_REGISTERS": design.x_in_registers(type)}
-    constants |= {"SPLIT_TAIL": design.wave > 0, "Y_LINE_BYTES": design.y_line_bytes}
+    constants |= {"SPLIT_TAIL": design.wave > 0, "Y_LINE_BYTES": design.y_line_bytes, "PIECES": design.pieces(type)}
     if type.fused:
         constants |= {"FINISHERS": design.finishers}
         constants |= dict(

@@ -8,7 +8,16 @@ from itertools import islice, product
 from msgspec.structs import replace
 
 from rooftune.gemm.nvidia.cards import Card
-from rooftune.gemm.nvidia.design import LINE_BYTES, MOST_CLUSTER_BLOCKS, Design, Family, can_use_wgmma, ceil_div
+from rooftune.gemm.nvidia.design import (
+    LINE_BYTES,
+    MOST_CLUSTER_BLOCKS,
+    Design,
+    Family,
+    can_use_wgmma,
+    ceil_div,
+    promotes,
+    sides_along_x,
+)
 from rooftune.gemm.nvidia.model import estimate_us, usable_sms, would_crowd
 from rooftune.gemm.nvidia.plan import LaunchPlan
 from rooftune.gemm.problem.definition import SCALE_BLOCK, Problem, ProblemType
@@ -49,7 +58,17 @@ def shortlist(problem: Problem, card: Card) -> list[Design]:
         seen[kind] += 1
         if seen[kind] <= _MOST_ALIKE and times[design] <= _SLOWEST * times[ranked[0]]:
             kept.append(design)
-    return kept[:_MOST_CANDIDATES]
+    return list(islice(_with_turns(kept) if promotes(problem.type) else kept, _MOST_CANDIDATES))
+
+
+def _with_turns(ranked: list[Design]) -> Iterator[Design]:
+    """The model cannot tell whether strict turns help, so the best design of each width is tried with them too."""
+    widths = set()
+    for design in ranked:
+        yield design
+        if design.consumers == 2 and design.family == Family.wgmma and (width := design.tile_y // 64) not in widths:
+            widths.add(width)
+            yield replace(design, in_turns=True)
 
 
 def designs(problem: Problem, card: Card) -> list[Design]:
@@ -106,9 +125,9 @@ def _wgmma_designs(problem: Problem, card: Card) -> Iterator[Design]:
     type = problem.type
     line = LINE_BYTES // type.input.size
     swaps, finishers = (True,) if type.fused or type.grouped else (False, True), (1, 2) if type.fused else (0,)
-    for swap, tile_x, finishing in product(swaps, (64, 128), finishers):
+    for swap, tile_x, finishing in product(swaps, sides_along_x(type), finishers):
         extent_x, extent_y = (problem.n, problem.m * type.products) if swap else (problem.m, problem.n)
-        if tile_x >= 2 * extent_x > 0 and tile_x > 64:
+        if 0 < extent_x <= tile_x - 64:
             continue
         for tile_y, (cluster_x, cluster_y) in product(_widths(extent_y, type), _MULTICAST_SHAPES):
             if extent_x <= tile_x * (cluster_x - 1) or extent_y <= tile_y * (cluster_y - 1):
@@ -170,14 +189,26 @@ def _split_tails(plan: LaunchPlan, card: Card) -> Iterator[Design]:
 
 def _pipelines(design: Design, problem: Problem, card: Card) -> Iterator[Design]:
     """The design with all the stages that fit, and with fewer, which leaves room for a block of the next kernel."""
-    plan, lean = LaunchPlan(design, problem), replace(design, lean=True)
+    plan = LaunchPlan(design, problem)
     steps = plan.steps if plan.whole_tiles else ceil_div(plan.steps, plan.parts)
     is_tiny = steps <= 2 and 2 * plan.items * design.cluster <= card.sm_count
     for resident in range(1, 2 if would_crowd(plan, card) else design.register_blocks(problem.type) + 1):
-        stages, lean_stages = (each.most_stages(problem.type, card, resident) for each in (design, lean))
-        chosen, stages = (lean, lean_stages) if stages < min(lean_stages, 8) and steps >= 16 else (design, stages)
-        if (stages := min(stages, _MOST_STAGES)) >= 3:
-            yield replace(chosen, stages=stages, prefetch=max(2, stages // 3), start_next_early=is_tiny)
+        for chosen in _buffers(design, problem.type, card, resident, steps):
+            if (stages := min(chosen.most_stages(problem.type, card, resident), _MOST_STAGES)) >= 3:
+                yield replace(chosen, stages=stages, prefetch=max(2, stages // 3), start_next_early=is_tiny)
+
+
+def _buffers(design: Design, type: ProblemType, card: Card, resident: int, steps: int) -> list[Design]:
+    """The ways worth trying to divide shared memory between the outputs' buffers and the stages."""
+    lean, roomy = replace(design, lean=True), replace(design, roomy=True)
+    stages, lean_stages = (each.most_stages(type, card, resident) for each in (design, lean))
+    may_be_lean = stages < min(lean_stages, 8) and steps >= 16
+    if not (promotes(type) and design.has_staged_epilogue(type)):
+        return [lean if may_be_lean else design]
+    # Promoted sums wait for a buffer, where others stay in registers, so a stage may be worth less than a buffer.
+    if design.tile_y <= 128:
+        return [design] + [lean] * may_be_lean
+    return [roomy] + [design] * (roomy.most_stages(type, card, resident) < stages) + [lean] * may_be_lean
 
 
 def _multistage_designs(problem: Problem, card: Card) -> Iterator[Design]:

@@ -305,7 +305,8 @@ def probes(kind: ProblemType) -> list[Problem]:
         return [Problem.of(kind, m, n, k) for m, n, k in sizes]
     if kind.grouped:
         return [Problem.of(kind, 72, 200, 328, 7, skew=200)]
-    return [Problem.of(kind, m, n, k, 2, alpha=2.0, beta=-3.0) for m, n, k in sizes]
+    batch = 1 if kind.scale_blocks else 2
+    return [Problem.of(kind, m, n, k, batch, alpha=2.0, beta=-3.0) for m, n, k in sizes]
 
 
 def _wait(futures: Iterable[Future[None]]) -> None:

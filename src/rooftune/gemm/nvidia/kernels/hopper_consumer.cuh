@@ -5,10 +5,28 @@ INLINE ClusterSum cluster_sum(const Arguments& arguments, ClusterRank rank) {
           (Patch*)(shared + STAGING_OFFSET), Ring{MOST_STAGES}.full()};
 }
 
+// Stores a tile's sums from registers. `next_item` is the one that the cluster takes after this tile.
+INLINE void store_unstaged(const Arguments& arguments, ClusterRank rank, Patch (&sums)[COLUMNS], Place corner, bool is_split,
+                           int next_item, int warp) {
+  const Result& result = arguments.result;
+  const Place own = {corner.x + 16 * warp, corner.y, corner.batch, corner.slice};
+  if constexpr (CLUSTER_SUM) {
+    const ClusterSum sum = cluster_sum(arguments, rank);
+    if constexpr (!OWN_INBOX) sync_cluster();  // After this, no block reads its stages.
+    sum.exchange(sums, warp);
+    sum.store(result, corner, warp);
+  } else if (STAGED_EPILOGUE || is_split) {
+    const int x = rank.x * TILE_X + 16 * warp, y = rank.y * TILE_Y;
+    result.store_partials(sums, own, SPLIT_TAIL ? arguments.tail.partials(next_item - cluster_count(), x, y) : own);
+  } else {
+    result.store_final(sums, own);
+  }
+}
+
 INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
   const Result& result = arguments.result;
   Patch sums[COLUMNS] = {};
-  StagedEpilogue epilogue(shared + STAGING_OFFSET, warp);
+  StagedEpilogue epilogue(warp);
   Multiplier multiplier(rank, arguments.stages, warp);
   Work work = rank.work(arguments, cluster_index());
   wait_for_earlier_kernels();
@@ -48,16 +66,8 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
     if (!is_last) work = rank.work(arguments, item);
     multiplier.finish(sums, step > 0);  // With a short K, some blocks of a cluster have no step.
 
-    if constexpr (CLUSTER_SUM) {
-      const ClusterSum sum = cluster_sum(arguments, rank);
-      if constexpr (!OWN_INBOX) sync_cluster();  // After this, no block reads its stages.
-      sum.exchange(sums, warp);
-      sum.store(result, corner, warp);
-    } else if (is_split) {
-      const int x = rank.x * TILE_X + 16 * warp, y = rank.y * TILE_Y;
-      result.store_partials(sums, own, SPLIT_TAIL ? arguments.tail.partials(item - cluster_count(), x, y) : own);
-    } else if constexpr (!STAGED_EPILOGUE) {
-      result.store_final(sums, own);
+    if (!STAGED_EPILOGUE || is_split) {
+      store_unstaged(arguments, rank, sums, corner, is_split, item, warp);
     } else {
       result.scale(sums, own);
       if (StagedEpilogue::fetches_c(result)) epilogue.add_fetched_c(sums, result.beta);
@@ -65,10 +75,6 @@ INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
       epilogue.hold(sums, {corner.x + warp / 4 * 64, corner.y, corner.batch, 0}, group_end);
     }
     if (is_last) break;
-    if constexpr (PROMOTE) {
-#pragma unroll
-      for (int column = 0; column < COLUMNS; ++column) sums[column] = {};
-    }
   }
   if constexpr (STAGED_EPILOGUE) {
 #pragma unroll 1

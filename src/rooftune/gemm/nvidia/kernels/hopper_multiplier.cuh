@@ -21,21 +21,32 @@ class Fragments {
   int first;
 };
 
-// One consumer warp's progress through the ring of stages.
-class Multiplier {
+// One consumer warp's place in the ring of stages.
+class StageReader {
+ protected:
+  INLINE StageReader(ClusterRank rank, int stages, int warp)
+      : stages(stages), warp(warp), x(LayerX::descriptor(Ring{}.data() + warp / 4 * 64 * 128)),
+        y(LayerY::descriptor(Ring{}.data() + LayerX::BYTES)), tells(lane_index() < rank.multicast_size),
+        first_empty(in_block(Ring{}.empty().address, rank.first_of_group + (tells ? lane_index() : 0))) {}
+
   template <class Layout> static INLINE int start_of(int mma) {
     return mma / 4 * LAYER_BYTES + mma % 4 * Layout::MMA_BYTES;
   }
 
+  Ring ring;
+  const int stages, warp;
+  const u32 x, y;
+  const bool tells;  // One lane signals each block of the multicast group.
+  const u32 first_empty;
+};
+
+// Keeps a tile's sums in the Tensor Cores from its first step to its last.
+class Multiplier : StageReader {
  public:
-  INLINE Multiplier(ClusterRank rank, int stages, int warp)
-      : stages(stages), warp(warp), fragments(warp), x(LayerX::descriptor(Ring{}.data() + warp / 4 * 64 * 128)),
-        y(LayerY::descriptor(Ring{}.data() + LayerX::BYTES)), tells(lane_index() < rank.multicast_size),
-        first_empty(in_block(Ring{}.empty().address, rank.first_of_group + (tells ? lane_index() : 0))) {}
+  INLINE Multiplier(ClusterRank rank, int stages, int warp) : StageReader(rank, stages, warp), fragments(warp) {}
 
   // Starts the next stage's MMAs, which run asynchronously, and releases the previous stage to the producer.
   INLINE void step(Patch (&sums)[COLUMNS], bool is_first) {
-    if constexpr (PROMOTE) return promoting_step(sums);
     const u32 offset = ring.stage * (STAGE_BYTES / 16);
     ring.full().wait(ring.parity);
     // Registers are busy until their MMAs end, so one pair is loaded while the previous pair is multiplied.
@@ -63,44 +74,14 @@ class Multiplier {
   }
 
   INLINE void finish(Patch (&sums)[COLUMNS], bool has_stage) const {
-    if constexpr (PROMOTE) return;
     wait_for_mmas<0>();
     pin(sums);
     release(has_stage);
   }
 
  private:
-  Ring ring;
-  const int stages, warp;
   const Fragments fragments;
-  const u32 x, y;
-  const bool tells;  // One lane signals each block of the multicast group.
-  const u32 first_empty;
   u32 in_use = 0;
-
-  // Tensor Cores keep only about 14 bits of an FP8 sum, and truncate. So each layer's sum starts from zero, and is added
-  // to the total in f32, which the caller has cleared. Meanwhile the SM's other consumer has the Tensor Cores.
-  template <int COLUMNS> INLINE void promoting_step(Patch (&sums)[COLUMNS]) {
-    const u32 offset = ring.stage * (STAGE_BYTES / 16);
-    in_use = first_empty + 16 * ring.stage;
-    ring.full().wait(ring.parity);
-#pragma unroll
-    for (int layer = 0; layer < LAYERS; ++layer) {
-      Patch part[COLUMNS];
-      begin_mmas();
-#pragma unroll
-      for (int i = 4 * layer; i < 4 * layer + 4; ++i) {
-        multiply(part, x + offset + start_of<LayerX>(i) / 16, y + offset + start_of<LayerY>(i) / 16, i % 4 > 0);
-      }
-      commit_mmas();
-      const StageFactors factors(scales_of(ring.stage, stages), warp);
-      wait_for_mmas<0>();
-      pin(part);
-      if (layer == LAYERS - 1) release(true);
-      factors.add(sums, part);
-    }
-    ring.advance(stages);
-  }
 
   INLINE void release(bool has_stage) const { arrive_in_cluster(in_use, tells && has_stage); }
 };
@@ -121,5 +102,5 @@ INLINE void set_up_barriers(const Arguments& arguments, ClusterRank rank, int wa
 
 // The first consumer does its last few steps of a tile alone, and runs its epilogue while the second catches up. That
 // helps where one warpgroup alone can keep the Tensor Cores busy.
-constexpr bool MAY_LEAD = CONSUMERS == 2 && TILE_Y >= 112 && !CLUSTER_SUM && !PROMOTE;
+constexpr bool MAY_LEAD = CONSUMERS == 2 && TILE_Y >= 112 && !CLUSTER_SUM;
 constexpr int MOST_LEAD = 3;

@@ -2,14 +2,9 @@
 
 // Holds a finished tile of 16-bit outputs in registers, and stores it through shared memory in chunks of 64 x 64.
 // That happens between the steps of the next tile, so that the Tensor Cores never wait for the stores.
-class StagedEpilogue {
+class StagedEpilogue : public ChunkBuffers {
  public:
-  static constexpr int CHUNKS = ceil_div(TILE_Y, 64);
-  static constexpr int CHUNK_BYTES = 64 * 128;
-  static constexpr int BUFFERS = STAGING_BYTES > CONSUMERS * CHUNK_BYTES ? 2 : 1;
-
-  // `warp` is 0 for the first consumer warp.
-  INLINE StagedEpilogue(u8* staging, int warp) : buffers(staging + warp / 4 * BUFFERS * CHUNK_BYTES), warp(warp) {}
+  INLINE explicit StagedEpilogue(int warp) : ChunkBuffers(warp) {}
 
   INLINE int chunks_left() const { return CHUNKS - chunk; }
 
@@ -61,21 +56,16 @@ class StagedEpilogue {
     turn = (turn + 1) % BUFFERS;
     if (is_leader()) wait_for_stores<BUFFERS - 1>();
     sync_warpgroup(warp / 4);
-    stage(shared_address(buffer));
+    stage(buffer, [&](int index) { return pairs[index]; });
     publish_to_tma();
     sync_warpgroup(warp / 4);
-    const int y = place.y + min(64 * chunk, TILE_Y - 64);
+    const Box box = box_of(place, chunk);
     move_up(++chunk == CHUNKS - 1);
-    const Box box = SWAP ? Box{y, place.x, place.batch} : Box{place.x, y, place.batch};
     const bool is_cut = GROUPING == Grouping::n && place.x + 64 > end;
     // The store that TMA may still be reading is then in the buffer that comes next, with no later one to wait behind.
     if (is_cut && is_leader()) wait_for_stores<0>();
-    if (!aligned || is_cut) store_unaligned(buffer, result, box);
+    if (!aligned || is_cut) store_unaligned(buffer, result, box, end);
     else if (is_leader()) store_box(shared_address(buffer), map, box);
-  }
-
-  INLINE void finish() const {
-    if (is_leader()) wait_for_stores<0>();
   }
 
  private:
@@ -83,10 +73,7 @@ class StagedEpilogue {
 
   u32 pairs[8 * QUADS];
   Place place;
-  u8* buffers;
-  int warp, chunk = CHUNKS, turn = 0, end;
-
-  INLINE bool is_leader() const { return warp % 4 == 0 && elect_one_lane(); }
+  int chunk = CHUNKS, turn = 0, end;
 
   static INLINE void transpose_among_four_lanes(u32* words) {
 #pragma unroll
@@ -98,55 +85,12 @@ class StagedEpilogue {
     }
   }
 
-  // Registers cannot be indexed, so the next chunk moves to the front. Where the tile's width is no multiple of 64,
-  // the last chunk overlaps the one before and repeats its values.
+  // Registers cannot be indexed, so the next chunk moves to the front.
   INLINE void move_up(bool to_last) {
     constexpr int LAST_MOVE = 2 * COLUMNS - 16 * (CHUNKS - 1);
 #pragma unroll
     for (int i = 0; i < 16 * (CHUNKS - 1); ++i) {
       pairs[i] = i < 16 && to_last ? pairs[i + LAST_MOVE] : pairs[min(i + 16, 2 * COLUMNS - 1)];
-    }
-  }
-
-  // A buffer holds 64 columns of D, each a line of eight 16-byte pieces in the order of the 128-byte swizzle.
-  static INLINE int offset_of(int line, int piece) { return line * 128 + (piece ^ line % 8) * 16; }
-
-  // The activation is applied here, while the Tensor Cores work on the next tile. Its argument is already rounded.
-  INLINE u32 activated(int index) const {
-    const u32 bits = pairs[index];
-    if constexpr (ACTIVATION == Activation::none) return bits;
-    const Pair pair = reinterpret_cast<const Pair&>(bits);
-    return narrow_pair<Output>(activate(widen(pair.first)), activate(widen(pair.second)));
-  }
-
-  INLINE void stage(u32 buffer) const {
-    const int row = lane_index() % 8, eighth_x = warp % 4 * 2 + lane_index() / 8 % 2;
-#pragma unroll
-    for (int column = 0; column < 8; column += 2) {
-      const int eighth_y = column + lane_index() / 16, i = 2 * column;
-      const int offset = SWAP ? offset_of(8 * eighth_x + row, eighth_y) : offset_of(8 * eighth_y + row, eighth_x);
-      store_matrices<!SWAP>(buffer + offset, activated(i), activated(i + 1), activated(i + 2), activated(i + 3));
-    }
-  }
-
-  // Eight lanes to a line: 16-byte stores from its first aligned address on, and single elements at both ends.
-  INLINE void store_unaligned(const u8* buffer, const Result& result, Box box) const {
-    const int m = SWAP ? result.extent_y : result.extent_x;
-    const int n = GROUPING == Grouping::n ? end : SWAP ? result.extent_x : result.extent_y;
-    const int length = min(64, m - box.inner), lines = min(64, n - box.outer), piece = threadIdx.x % 8;
-    int line = threadIdx.x % 128 / 8;
-    Output* to = result.d + box.batch * result.stride_d + (box.outer + line) * result.ldd + box.inner;
-    // A thread's lines are 16 apart, so they share their alignment.
-    const int head = -u32(u64(to) / 2) % 8, start = head + 8 * piece;
-    const int tail = head + max(length - head, 0) / 8 * 8 + piece;
-#pragma unroll(CHUNKS > 1 ? 2 : 1)
-    for (; line < lines; line += 16, to += 16 * result.ldd) {
-      const auto at = [&](int index) { return buffer + offset_of(line, index); };
-      const uint4 words = shifted(*(const uint4*)at(piece), *(const uint4*)at((piece + 1) % 8), 2 * head);
-      const Output first = ((const Output*)at(0))[piece], last = ((const Output*)at(tail / 8 % 8))[tail % 8];
-      if (start + 8 <= length) *(uint4*)(to + start) = words;
-      if (piece < min(head, length)) to[piece] = first;
-      if (tail < length) to[tail] = last;
     }
   }
 };

@@ -1,4 +1,5 @@
-// The Hopper kernel's loads. Each operand has a warp that fills the ring, and one that prefetches.
+// The Hopper kernel's loads. Each operand has a warp that fills the ring, and one that prefetches and then copies
+// its block scales.
 //
 // A lone warp issues an instruction only every ten clocks or so, and a small tile's step lasts little over a hundred.
 // So these loops do not branch, and whole warps run them, which keeps all values in uniform registers.
@@ -118,6 +119,7 @@ INLINE void produce(const Arguments& arguments, int warp) {
   else if (warp == 2) Loader<true>(arguments).prefetch();
   else Loader<false>(arguments).prefetch();
   if constexpr (X_BLOCK) {
-    if (warp == 3) load_scales(arguments);
+    if (warp == 2) load_scales<true>(arguments);
+    else if (warp == 3) load_scales<false>(arguments);
   }
 }

@@ -21,6 +21,14 @@ INLINE void wait_for_first_consumer(bool condition) {
 }
 INLINE void let_second_consumer_go() { asm volatile("bar.arrive 3, 256;" ::: "memory"); }
 
+// If `condition`, one of two consumers waits until the other has passed it the turn.
+INLINE void wait_for_turn(int consumer, bool condition) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p bar.sync %0, 256; }" ::"r"(4 + consumer), "r"(int(condition)) : "memory");
+}
+INLINE void pass_turn_to(int consumer, bool condition) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p bar.arrive %0, 256; }" ::"r"(4 + consumer), "r"(int(condition)) : "memory");
+}
+
 template <int COUNT> INLINE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> INLINE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
@@ -67,9 +75,18 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
 
-  // Arrives once this thread's calls of `copy_word` so far have taken effect.
-  INLINE void arrive_after_words() const {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  // If `condition`, keeps the phase from ending until this thread's calls of `copy_word` so far have taken effect.
+  INLINE void expect_words(bool condition) const {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p cp.async.mbarrier.arrive.shared::cta.b64 [%0]; }"
+                 ::"r"(address), "r"(int(condition)) : "memory");
+  }
+
+  // As `wait`, but it returns at once, and tells whether the phase has ended.
+  INLINE bool has_ended(int parity) const {
+    u32 ended;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended) : "r"(address), "r"(parity) : "memory");
+    return ended;
   }
 
   // Returns once the phase of this parity has ended. On a new barrier, parity 1 counts as ended.
@@ -100,11 +117,18 @@ INLINE void send(u32 address, uint4 words, Barrier barrier, int rank) {
                "r"(in_block(barrier.address, rank)) : "memory");
 }
 
-INLINE void copy_word(u32 to, const void* from) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+INLINE void copy_word(u32 to, const void* from, bool condition) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4; }"
+               ::"r"(to), "l"(from), "r"(int(condition)) : "memory");
 }
 
 INLINE void wait_for_words() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// The addresses and the size are multiples of 16 bytes.
+INLINE void copy_bytes(u32 to, const void* from, int bytes, Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(barrier.address) : "memory");
+}
 
 INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
@@ -166,7 +190,7 @@ template <int PENDING> INLINE void wait_for_mmas() {
 template <int BYTES> constexpr u64 SWIZZLED = u64(8 * BYTES / 16) << 32 | u64(BYTES == 128 ? 1 : 2) << 62;
 
 // sums = X Y, plus sums if `keep`, over 32 bytes of K. PTX names each register of the sums, so the instantiation
-// spells the instruction and its list of operands for the tile's width. It also decides which of these two is used.
+// spells the instruction and its list of operands for the width of a piece. It also decides which of these two is used.
 template <int COLUMNS> INLINE void multiply(Patch (&sums)[COLUMNS], u32 x, u32 y, bool keep) {
   asm volatile(WGMMA : WGMMA_SUMS : "l"(SWIZZLED<Y_LINE_BYTES> | y), "r"(int(keep)), "l"(SWIZZLED<128> | x));
 }

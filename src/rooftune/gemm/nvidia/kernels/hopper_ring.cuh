@@ -8,12 +8,13 @@
 //   Y_LINE_BYTES             the width of y's swizzle. It is 128, or 64 to load a y that is not K-major in narrower strips.
 //   X_IN_REGISTERS           the consumers transpose x, of TF32, as they load it
 //   PROMOTE                  the FP8 products of each 128 values of K are summed apart, and then added in f32
+//   PIECES                   2 if a promoted tile is so wide that its halves along y take turns in the Tensor Cores
 //   X_BLOCK, Y_BLOCK         the values of x or y that share a block scale, or 0 if there are none
 //   PRODUCTS                 2 if the second half of a tile along y is of a second matrix
 //   GROUPING                 the index that is divided among groups. N is x.
 //   CLUSTER_SUM              blocks of a cluster split K. The grid then has a cluster for each item.
 //   SPLIT_TAIL               K is split only in the tiles of tail.cuh
-//   STAGED_EPILOGUE          outputs are stored through StagedEpilogue
+//   STAGED_EPILOGUE          outputs are stored through ChunkBuffers
 //   STAGING_BYTES            of shared memory, for the epilogue
 // The number of stages and the cluster's shape are arguments, so that trying them needs no compiler.
 
@@ -58,7 +59,7 @@ template <int EXTENT, bool K_MAJOR, int LINE_BYTES> struct Layer {
 using LayerX = Layer<TILE_X, X_K_MAJOR, 128>;
 using LayerY = Layer<TILE_Y, Y_K_MAJOR, Y_LINE_BYTES>;
 
-// Shared memory: the barriers, the buffers of StagedEpilogue or a small inbox of ClusterSum, and the stages. Each is
+// Shared memory: the barriers, ChunkBuffers or a small inbox of ClusterSum, and the stages. Each is
 // aligned to the swizzle's period.
 constexpr int STAGING_OFFSET = 1024;
 constexpr int STAGES_OFFSET = STAGING_OFFSET + STAGING_BYTES;
@@ -89,6 +90,7 @@ struct Arguments {
   int aligned_d;         // whether map_d is valid
   int prefetch_steps;    // fetched into L2 while the previous kernel still runs
   int start_next_early;  // let the next kernel start at once, and not after the last load
+  int in_turns;          // whether two consumers with promoted sums start their MMAs in strict turns
   Groups groups;
   BlockScales scales_x, scales_y;
   Tail tail;
