@@ -31,6 +31,9 @@ def _types():
         other = DType.e5m2 if output == DType.f32 else None
         kind = ProblemType(DType.e4m3, output, True, False, other_b=other, scale_blocks=blocks)
         yield "blocks {}x{} to {}".format(*blocks, output), kind
+    for name in ("swiglu", "swiglu backward", "gelu", "residual", "loss"):
+        kind = ProblemType(DType.bf16, DType.bf16, "backward" not in name, False, grouped=Grouping.n)
+        yield f"grouped {name}", replace(kind, fused=parse(BLOCKS[name], "bf16"))
 
 
 TYPES = dict(_types())

@@ -22,10 +22,12 @@ EVERYTHING = (
     "bias: per_column; x: tile[f32]; scale: scalar[f32]; label: per_row[i32]; h = gelu(ab + bias) * scale + x; "
     "return h, f32(h), column_sum(h), bf16(row_max(h)), row_logsumexp(h), row_sum(where(column == label, h, 0))"
 )
+GATED_EXPERTS = "weight: per_row[f32]; return ab, (silu(ab) * ab2 + 1) * weight"
 SHAPES = f"""m,n,k,layout,dtype,groups,grouped,scale_blocks,epilogue
 136,150,72,TN,bf16,,,,"{BLOCKS["swiglu"]}"
 136,150,72,TN,bf16,,,,"{EVERYTHING}"
 72,150,64,TN,bf16,5,n,,
+72,150,64,TN,bf16,5,n,,"{GATED_EXPERTS}"
 72,64,150,NT,bf16,5,k,,
 64,64,256,TN,e4m3,,,,
 136,40,384,TN,e4m3,,,128x1,
@@ -141,6 +143,20 @@ def test_experts_forward_and_both_gradients(library):
             wide(of_weights[group]), wide((wide(gradient[own]).T @ wide(x[own])).astype(BF16))
         )
     assert (wide(y[260:]) == 99).all()
+
+
+def test_gated_experts_whose_products_are_zero_past_the_last_end(library):
+    x, weights, routing = eighths(300, 64), eighths(5, 2 * 72, 64), normal(300, dtype=np.float32)
+    x[260:] = np.nan
+    pair, ends = (weights[:, :72].mT, weights[:, 72:].mT), gpu(np.array(ENDS, np.int32))
+    products = np.zeros((2, 300, 72))
+    for group, own in enumerate(map(slice, [0, *ENDS], ENDS)):
+        products[:, own] = [wide(x[own]) @ wide(each[group]) for each in pair]
+    assert_outputs(library.fused(GATED_EXPERTS, x, pair, routing, ends=ends), GATED_EXPERTS, products, [routing])
+    with pytest.raises(RooftuneError, match="Pass a 3-D array"):
+        library.fused(GATED_EXPERTS, x, [each[0] for each in pair], routing, ends=ends)
+    with pytest.raises(RooftuneError, match="each of the 4 groups"):
+        library.fused(GATED_EXPERTS, x, pair, routing, ends=ends[:4])
 
 
 @pytest.mark.parametrize("ends", [[0] * 5, [-5, 2**31 - 1, 3, -(2**31), 90]])

@@ -111,6 +111,8 @@ def test_the_ways_to_write_a_contraction(read, text):
         ("4x5x6 c64 bias", "complex numbers with a bias"),
         ("4x5x6 groups=3 skew=2000", "skew"),
         ("4x5x6 groups=3 beta=1", "beta with groups"),
+        ('m,n,k,groups,grouped,epilogue\n4,5,6,3,k,"relu(ab)"', "fused epilogue with groups along K"),
+        ('m,n,k,groups,epilogue\n4,5,6,3,"column_sum(ab)"', "reductions of columns with groups"),
         ("4x5x6 grouped=k", "number of groups"),
         ("4x5x6 e4m3 scale_blocks=32x1", "block scaling"),
     ],

@@ -268,7 +268,7 @@ class FusedLaunch(Protocol):
     """The launch of a fused problem. `a` has an address for each product.
 
     `arrays` has the epilogue's operands and then its outputs, each as its address and the elements from one row of a
-    tile to the next. Vectors are contiguous.
+    tile to the next. Vectors are contiguous. The ends of groups, if there are any, follow as one more vector.
     """
 
     def __call__(

@@ -60,7 +60,7 @@ def fitted_to_kind(problem: Problem, row: Fields) -> Problem:
     kind = problem.type
     if (kind.fused or kind.grouped) and (problem.alpha, problem.beta) != (1, 0):
         raise Unsupported(f"rooftune lacks an alpha or a beta with {'groups' if kind.grouped else 'a fused epilogue'}.")
-    if kind.fused and problem.batch != 1:
+    if kind.fused and not kind.grouped and problem.batch != 1:
         raise Unsupported("rooftune lacks a batch with a fused epilogue.")
     if not kind.grouped or "skew" not in row:
         return problem

@@ -13,7 +13,7 @@ from rooftune.gemm.backend import Baseline, Binary, Device, GemmLaunch, Rejectio
 from rooftune.gemm.nvidia.checker import GUARD_BYTES, BaseChecker, Checker, GroupChecker, guarded_bytes
 from rooftune.gemm.nvidia.cublas import Cublas
 from rooftune.gemm.nvidia.design import ceil_div
-from rooftune.gemm.nvidia.fused.checker import FusionChecker
+from rooftune.gemm.nvidia.fused.checker import FusionChecker, GroupedFusionChecker
 from rooftune.gemm.nvidia.launchers import CudaLauncher
 from rooftune.gemm.nvidia.source import check_kernel, compile_kernel
 from rooftune.gemm.problem.definition import Problem
@@ -111,7 +111,9 @@ class CudaBench:
         return Cublas(self._stream)
 
     def _checker_of(self, problem: Problem) -> type[BaseChecker]:
-        return FusionChecker if problem.type.fused else GroupChecker if problem.type.grouped else Checker
+        if problem.type.fused:
+            return GroupedFusionChecker if problem.type.grouped else FusionChecker
+        return GroupChecker if problem.type.grouped else Checker
 
     def _call_vendor(self, copy: int) -> None:
         checker = self.checker

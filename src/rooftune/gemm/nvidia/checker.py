@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from ctypes import Structure, c_double, c_int64, c_uint64
 from itertools import accumulate
@@ -211,8 +211,7 @@ class GroupChecker(Checker):
 
     def _prepare(self, memory: ExitStack, copies: int) -> None:
         self._sizes = group_sizes(self.problem, self._seed)
-        self._ends = memory.enter_context(Buffer(4 * len(self._sizes)))
-        self._ends.write(struct.pack(f"{len(self._sizes)}i", *accumulate(self._sizes)))
+        self._ends = memory.enter_context(ends_on_gpu(self._sizes))
         super()._prepare(memory, copies)
 
     def run(self, launch: Any, workspace: Buffer, copy: int = 0) -> None:
@@ -220,23 +219,34 @@ class GroupChecker(Checker):
         launch(*addresses, workspace.address + GUARD_BYTES, self._stream)
 
     def _compute_reference(self) -> None:
-        whole = self._views()
-        for group, (size, end) in enumerate(zip(self._sizes, accumulate(self._sizes), strict=True)):
-            a, b, _, expected = views = [View.from_buffer_copy(view) for view in whole]
-            start, expected.batches = end - size, 1
-            if self.problem.type.grouped == Grouping.n:
-                a.first += 2 * group * a.stride
-                b.first, b.rows = b.first + 2 * start * b.row_step, size
-                expected.first += 8 * start * expected.column_step
-            else:
-                for view in (a, b):
-                    view.first, view.columns = view.first + 2 * start * view.column_step, size
-                expected.first += 8 * group * expected.stride
+        for views in views_of_groups(self.problem, self._sizes, self._views()):
             self._multiply(views)
 
     def _tolerance(self) -> Tolerance:
         longest = max(self._sizes) if self.problem.type.grouped == Grouping.k else self.problem.k
         return tolerance(replace(self.problem, k=longest))
+
+
+def ends_on_gpu(sizes: Sequence[int]) -> Buffer:
+    ends = Buffer(4 * len(sizes))
+    ends.write(struct.pack(f"{len(sizes)}i", *accumulate(sizes)))
+    return ends
+
+
+def views_of_groups(problem: Problem, sizes: Sequence[int], whole: Sequence[Structure]) -> Iterator[list[Structure]]:
+    """Each group's part of the views that `BaseChecker._multiply` takes."""
+    for group, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
+        a, b, _, expected = views = [View.from_buffer_copy(view) for view in whole]
+        start, expected.batches = end - size, 1
+        if problem.type.grouped == Grouping.n:
+            a.first += 2 * group * a.stride
+            b.first, b.rows = b.first + 2 * start * b.row_step, size
+            expected.first += 8 * start * expected.column_step
+        else:
+            for view in (a, b):
+                view.first, view.columns = view.first + 2 * start * view.column_step, size
+            expected.first += 8 * group * expected.stride
+        yield views
 
 
 def _scalings(problem: Problem, memory: ExitStack) -> tuple[list[Structure], Buffer]:

@@ -292,7 +292,7 @@ def _rules_of_kind(design: Design, type: ProblemType) -> dict[str, bool]:
             is_wgmma and design.swap and is_whole
         )
     if type.grouped:
-        rules["a grouped GEMM's tile is at least 64 wide"] = design.has_staged_epilogue(type)
+        rules["a grouped GEMM's tile is at least 64 wide"] = design.tile_y >= 64
         rules["a grouped K is divided into stages of 64"] = type.grouped == Grouping.n or design.tile_k == 64
     if type.fused:
         unit = 16 if type.products == 1 or design.k_major(type)[1] else 128

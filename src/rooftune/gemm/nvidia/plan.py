@@ -163,5 +163,5 @@ class LaunchPlan:
             self.outputs.size,
         )
         if self.problem.type.grouped == Grouping.n:  # Ends that are out of order can give every group all rows.
-            counts += (self.problem.batch * self.items,)
+            counts += ((self.problem.batch + bool(self.problem.type.fused)) * self.items,)
         return max(*counts, self.x.copied_pieces, self.y.copied_pieces) <= LARGEST_COUNT

@@ -82,7 +82,7 @@ class CudaGenerator:
         kind = problem.type
         if (kind.fused or kind.grouped) and (problem.alpha != 1 or problem.beta):
             return False
-        if kind.fused and not (problem.batch == 1 and problem.k):
+        if kind.fused and not ((problem.batch == 1 or kind.grouped) and problem.k):
             return False
         if kind.scale_blocks and problem.batch > 1:
             return False

@@ -114,7 +114,11 @@ def gemm_kernel(design: Design, type: ProblemType) -> KernelSource:
         constants |= {"TILE_X": design.tile_x, "STAGES": design.stages}
         constants |= {"WARPS_X": design.warps_x, "WARPS_Y": design.warps_y}
         return instantiate(name, "multistage.cuh", type, constants, macros)
-    constants |= {"CONSUMERS": design.consumers, "RESIDENT_BLOCKS": design.register_blocks(type)}
+    constants |= {
+        "FUSED": bool(type.fused),
+        "CONSUMERS": design.consumers,
+        "RESIDENT_BLOCKS": design.register_blocks(type),
+    }
     constants |= dict(zip(("X_BLOCK", "Y_BLOCK"), design.scale_blocks(type), strict=True))
     constants |= {"CLUSTER_SUM": design.cluster_k > 1, "STAGED_EPILOGUE": design.has_staged_epilogue(type)}
     constants |= {"STAGING_BYTES": design.staging_bytes(type), "X_IN_REGISTERS": design.x_in_registers(type)}

@@ -14,7 +14,7 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rooftune.gemm.problem.epilogue import Epilogue
+from rooftune.gemm.problem.epilogue import Epilogue, Extent
 from rooftune.gemm.problem.indices import Axis, Indices, Tensor
 
 SCALE_BLOCK = 128  # the values of K, and the most rows or columns, that share one of FP8's block scales
@@ -239,8 +239,12 @@ class ProblemType(Struct, frozen=True, omit_defaults=True, cache_hash=True):
             return f"a block scale covers 1 or {SCALE_BLOCK} rows or columns, and needs sums that are not fast"
         if (self.fused or self.grouped) and not self.input.size == self.output.size == 2:
             return f"rooftune lacks {'a fused epilogue' if self.fused else 'groups'} for {self.input} to {self.output}"
-        if (self.fused or self.grouped) and len(self.epilogue) + bool(self.grouped) > 1:
+        if (self.fused or self.grouped) and len(self.epilogue) > bool(self.fused):
             return f"rooftune lacks {' with '.join(['groups'] * bool(self.grouped) + self.epilogue[::-1])}"
+        if self.fused and self.grouped == Grouping.k:
+            return "rooftune lacks a fused epilogue with groups along K"
+        if self.fused and self.grouped and any(each.extent == Extent.per_column for each in self.fused.outputs):
+            return "rooftune lacks reductions of columns with groups"
         return self.fused.contradiction if self.fused else ""
 
     @property
@@ -338,8 +342,8 @@ class Problem(Struct, frozen=True, kw_only=True, cache_hash=True):
     repeats one column, as a bias does. C may be the very memory of D, with the same ld and stride. Where beta is 0, C
     is never read.
 
-    A fused problem has one matrix, with alpha 1 and beta 0. A grouped one has these scalars too: its batch is the
-    number of groups, and its grouped index counts all groups together.
+    A fused or grouped problem has alpha 1 and beta 0. A grouped one's batch is the number of groups, and its grouped
+    index counts all groups together. Without groups, a fused one has one matrix.
 
     In a batch by pointer, the strides and offsets only say where tuning puts the matrices. In a contraction, `indices`
     takes the place of the leading dimensions and strides.

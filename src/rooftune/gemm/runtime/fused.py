@@ -11,6 +11,7 @@ from rooftune.gemm.problem.definition import ALIGNMENT, DType
 from rooftune.gemm.problem.epilogue import Element, Epilogue, Extent, Operand
 from rooftune.gemm.runtime.arguments import remember
 from rooftune.gemm.runtime.arrays import NAMES, Array, Framework, dtype_of
+from rooftune.gemm.runtime.grouped import grouped_readings
 from rooftune.gemm.runtime.products import NO_MEMORY, GpuFinder, gpu_of, readings
 from rooftune.units import counted
 
@@ -22,7 +23,7 @@ class _Call(NamedTuple):
     workspace: int
     ordinal: int
     outputs: list[tuple[tuple[int, ...], str]]  # the shape and the type of each
-    row_steps: list[int]  # of the operands, and then of the outputs
+    row_steps: list[int]  # of the operands, the outputs and the ends of groups
 
 
 class Fusions:
@@ -37,47 +38,71 @@ class Fusions:
         a: Array,
         b: Array | Sequence[Array],
         operands: Sequence[Array],
+        ends: Array | None,
     ) -> tuple[Array, ...]:
         """Every refusal comes before anything is launched."""
         pair = tuple(b) if isinstance(b, tuple | list) else (b,)
-        call, (at_a, *addresses) = self._call(arrays, epilogue, a, pair, operands)
+        call, (at_a, *addresses), at_ends = self._call(arrays, epilogue, a, pair, operands, ends)
         outputs = tuple(arrays.empty(a, shape, dtype) for shape, dtype in call.outputs)
         scratch = arrays.empty(a, (call.workspace,), "uint8") if call.workspace else None
-        places = list(zip((*addresses[len(pair) :], *map(arrays.address, outputs)), call.row_steps, strict=True))
+        starts = (*addresses[len(pair) :], *map(arrays.address, outputs), *at_ends)
+        places = list(zip(starts, call.row_steps, strict=True))
         workspace = 0 if scratch is None else arrays.address(scratch)
         call.launch(addresses[: len(pair)], at_a, places, workspace, arrays.stream(call.ordinal))
         return outputs
 
     def packed(
-        self, arrays: Framework, epilogue: Epilogue, a: Array, pair: Sequence[Array], operands: Sequence[Array]
+        self,
+        arrays: Framework,
+        epilogue: Epilogue,
+        a: Array,
+        pair: Sequence[Array],
+        operands: Sequence[Array],
+        ends: Array | None,
     ) -> tuple[Packed, int]:
-        call, (at_a, *addresses) = self._call(arrays, epilogue, a, pair, operands)
+        call, (at_a, *addresses), _ = self._call(arrays, epilogue, a, pair, operands, ends)
         return call.launch.packed(addresses[: len(pair)], at_a, call.row_steps), call.workspace
 
     def _call(
-        self, arrays: Framework, epilogue: Epilogue | str, a: Array, pair: Sequence[Array], operands: Sequence[Array]
-    ) -> tuple[_Call, list[int]]:
-        """With the addresses of the arrays."""
-        given = (a, *pair, *operands)
+        self,
+        arrays: Framework,
+        epilogue: Epilogue | str,
+        a: Array,
+        pair: Sequence[Array],
+        operands: Sequence[Array],
+        ends: Array | None,
+    ) -> tuple[_Call, list[int], list[int]]:
+        """With the addresses of the other arrays, and that of the ends if there are any."""
+        given = (a, *pair, *operands) if ends is None else (a, *pair, *operands, ends)
         try:
             addresses = list(map(arrays.address, given))
             alignments = (each % ALIGNMENT for each in addresses[: 1 + len(pair)])
-            key = epilogue, len(pair), *map(arrays.layout, given), *alignments
+            key = epilogue, len(pair), len(operands), *map(arrays.layout, given), *alignments
         except (AttributeError, TypeError):
             gpu_of({f"argument {index}": each for index, each in enumerate(given)}, self._find_gpu)
             raise
-        call = self._calls.get(key) or remember(self._calls, key, self._plan(arrays, epilogue, a, pair, operands))
+        call = self._calls.get(key) or remember(self._calls, key, self._plan(arrays, epilogue, a, pair, operands, ends))
         if not all(addresses):
             raise RooftuneError(NO_MEMORY)
-        return call, addresses
+        count = 1 + len(pair) + len(operands)
+        return call, addresses[:count], addresses[count:]
 
     def _plan(
-        self, arrays: Framework, epilogue: Epilogue | str, a: Array, pair: Sequence[Array], operands: Sequence[Array]
+        self,
+        arrays: Framework,
+        epilogue: Epilogue | str,
+        a: Array,
+        pair: Sequence[Array],
+        operands: Sequence[Array],
+        ends: Array | None,
     ) -> _Call:
         named = {"a": a} | dict(zip(("b", "the second b"), pair, strict=False))
+        named |= {} if ends is None else {"ends": ends}
         gpu = gpu_of(named | {f"operand {index}": each for index, each in enumerate(operands)}, self._find_gpu)
-        _require_matrices(a, pair)
-        problems, *others = (readings(arrays, a, b) for b in pair)
+        _require_matrices(a, pair, is_grouped=ends is not None)
+        problems, *others = (
+            readings(arrays, a, b) if ends is None else grouped_readings(arrays, a, b, ends) for b in pair
+        )
         if others and others[0] != problems:
             raise RooftuneError("The two matrices b differ in shape, strides or alignment. Pass two that are alike.")
         if isinstance(epilogue, str):
@@ -89,7 +114,7 @@ class Fusions:
             raise RooftuneError(
                 f"The epilogue takes {wanted} and {counted(len(epilogue.operands), 'operand')}. Pass those."
             )
-        rows, columns = a.shape[0], pair[0].shape[1]
+        rows, columns = a.shape[0], pair[0].shape[-1]
         steps = [
             _row_step(arrays, index, *each, (rows, columns))
             for index, each in enumerate(zip(epilogue.operands, operands, strict=True))
@@ -97,17 +122,16 @@ class Fusions:
         *_, choice = gpu.choose([(replace(each, type=replace(each.type, fused=epilogue)), True) for each in problems])
         launch = gpu.bind_and_log(choice)
         outputs = [(_shape(each.extent, rows, columns), NAMES[DType(each.dtype)]) for each in epilogue.outputs]
-        return _Call(
-            cast(FusedLaunch, launch), launch.workspace, gpu.ordinal, outputs, steps + [columns] * len(outputs)
-        )
+        steps += [columns] * len(outputs) + [0] * (ends is not None)
+        return _Call(cast(FusedLaunch, launch), launch.workspace, gpu.ordinal, outputs, steps)
 
 
-def _require_matrices(a: Array, pair: Sequence[Array]) -> None:
+def _require_matrices(a: Array, pair: Sequence[Array], *, is_grouped: bool) -> None:
     if len(pair) not in (1, 2):
         raise RooftuneError(f"b is a sequence of {len(pair)}. Pass one matrix, or a pair.")
-    for name, array in (("a", a), *(("b", each) for each in pair)):
-        if len(array.shape) != 2 or 0 in array.shape:
-            raise RooftuneError(f"{name} has the shape {tuple(array.shape)}. Pass a 2-D array that is not empty.")
+    for name, array, rank in (("a", a, 2), *(("b", each, 2 + is_grouped) for each in pair)):
+        if len(array.shape) != rank or 0 in array.shape:
+            raise RooftuneError(f"{name} has the shape {tuple(array.shape)}. Pass a {rank}-D array that is not empty.")
 
 
 def _shape(extent: Extent, rows: int, columns: int) -> tuple[int, ...]:

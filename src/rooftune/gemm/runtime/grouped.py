@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rooftune.errors import RooftuneError
 from rooftune.gemm.backend import GroupedLaunch
-from rooftune.gemm.problem.definition import ALIGNMENT, DType, Grouping
+from rooftune.gemm.problem.definition import ALIGNMENT, DType, Grouping, Problem
 from rooftune.gemm.runtime.arguments import remember
 from rooftune.gemm.runtime.arrays import NAMES, Array, Framework, dtype_of
 from rooftune.gemm.runtime.loaded import Loaded
@@ -51,18 +51,7 @@ class Groups:
     def choose(self, arrays: Framework, a: Array, b: Array, ends: Array) -> tuple[Loaded, Choice]:
         """The solution for a call. This does not use the GPU."""
         gpu = gpu_of({"a": a, "b": b, "ends": ends}, self._find_gpu)
-        grouping, groups = _grouping(arrays, a, b, ends), ends.shape[0]
-        stride = arrays.steps(b)[0] if grouping == Grouping.n and groups > 1 else None
-        problems = [
-            replace(
-                problem,
-                type=replace(problem.type, grouped=grouping),
-                batch=groups,
-                stride_a=problem.stride_a if stride is None else stride,
-            )
-            for problem in readings(arrays, a, b)
-        ]
-        return gpu, gpu.choose([(problem, True) for problem in problems])[2]
+        return gpu, gpu.choose([(problem, True) for problem in grouped_readings(arrays, a, b, ends)])[2]
 
     def _plan(self, arrays: Framework, a: Array, b: Array, ends: Array) -> _Call:
         gpu, choice = self.choose(arrays, a, b, ends)
@@ -70,6 +59,20 @@ class Groups:
         shape = (*[problem.batch] * (problem.type.grouped == Grouping.k), problem.n, problem.m)
         dtype = NAMES[problem.type.output]
         return _Call(cast(GroupedLaunch, launch), launch.workspace, gpu.ordinal, shape, dtype, problem.k > 0)
+
+
+def grouped_readings(arrays: Framework, a: Array, b: Array, ends: Array) -> list[Problem]:
+    grouping, groups = _grouping(arrays, a, b, ends), ends.shape[0]
+    stride = arrays.steps(b)[0] if grouping == Grouping.n and groups > 1 else None
+    return [
+        replace(
+            problem,
+            type=replace(problem.type, grouped=grouping),
+            batch=groups,
+            stride_a=problem.stride_a if stride is None else stride,
+        )
+        for problem in readings(arrays, a, b)
+    ]
 
 
 def _grouping(arrays: Framework, a: Array, b: Array, ends: Array) -> Grouping:

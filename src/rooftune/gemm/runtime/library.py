@@ -154,10 +154,18 @@ class Library:
         return self._contractions.run(self._framework(operands[0]), equation, operands[0], operands[1], c, out, options)
 
     def fused(
-        self, epilogue: Epilogue | str, a: Array, b: Array | Sequence[Array], *operands: Array
+        self,
+        epilogue: Epilogue | str,
+        a: Array,
+        b: Array | Sequence[Array],
+        *operands: Array,
+        ends: Array | None = None,
     ) -> tuple[Array, ...]:
-        """The outputs of a tuned epilogue of a @ b, from one kernel. A gated epilogue takes a pair of matrices b."""
-        return self._fusions.run(self._framework(a), epilogue, a, b, operands)
+        """The outputs of a tuned epilogue of a @ b, from one kernel. A gated epilogue takes a pair of matrices b.
+
+        With `ends`, b has a matrix for each group of a's rows, as for `grouped`. Past the last end the products are 0.
+        """
+        return self._fusions.run(self._framework(a), epilogue, a, b, operands, ends)
 
     def grouped(self, a: Array, b: Array, ends: Array) -> Array:
         """A grouped GEMM, as PyTorch's _grouped_mm. `ends` has an int32 for each group: where its range ends."""
@@ -214,10 +222,10 @@ class Library:
         return self._matmuls.native_call(self._framework(a), a, b, c, out, options)
 
     def _packed_fusion(
-        self, epilogue: Epilogue, a: Array, pair: Sequence[Array], operands: Sequence[Array]
+        self, epilogue: Epilogue, a: Array, pair: Sequence[Array], operands: Sequence[Array], ends: Array | None = None
     ) -> tuple[Packed, int]:
         """The launch that `fused` makes for such arrays, and the bytes of its workspace."""
-        return self._fusions.packed(self._framework(a), epilogue, a, pair, operands)
+        return self._fusions.packed(self._framework(a), epilogue, a, pair, operands, ends)
 
     def _framework(self, array: Array) -> Framework:
         return self._frameworks.get(type(array)) or self._frameworks.setdefault(type(array), framework_of(array)())

@@ -301,10 +301,10 @@ def probes(kind: ProblemType) -> list[Problem]:
     sizes = [(67, 35, 75), (80, 48, 208), (256, 256, 1024)]
     if kind.contraction:
         return [contraction.probe(kind, alpha=2.0, beta=-3.0)]
-    if kind.fused:
-        return [Problem.of(kind, m, n, k) for m, n, k in sizes]
     if kind.grouped:
         return [Problem.of(kind, 72, 200, 328, 7, skew=200)]
+    if kind.fused:
+        return [Problem.of(kind, m, n, k) for m, n, k in sizes]
     batch = 1 if kind.scale_blocks else 2
     return [Problem.of(kind, m, n, k, batch, alpha=2.0, beta=-3.0) for m, n, k in sizes]
 

@@ -1,6 +1,7 @@
 """Test data for a fused problem on the GPU, and the judging of every element of each output."""
 
 import struct
+from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import Structure, c_float, c_int32, c_int64, c_uint64
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 from rooftune.cuda.driver import Buffer, call, cu
 from rooftune.gemm.backend import Mismatch, Validation
 from rooftune.gemm.nvidia.arguments import View
-from rooftune.gemm.nvidia.checker import GUARD_BYTES, BaseChecker, Copies
+from rooftune.gemm.nvidia.checker import GUARD_BYTES, BaseChecker, Copies, ends_on_gpu, views_of_groups
 from rooftune.gemm.nvidia.fused.arguments import Arrays, Case, fields_of
 from rooftune.gemm.problem.definition import DType, Matrix, Problem
 from rooftune.gemm.problem.epilogue import Epilogue, Extent, Operand, Output
+from rooftune.gemm.problem.groups import group_sizes
 
 
 class FusionChecker(BaseChecker):
@@ -40,13 +42,12 @@ class FusionChecker(BaseChecker):
         *all_a, b = self.factors
         for index, a in enumerate(all_a):
             sums = View(self._expected.address + 8 * index * problem.outputs, problem.m, problem.n, 1, 1, problem.m, 0)
-            self._multiply([a.view(problem.type.trans_a), b.view(not problem.type.trans_b), View(), sums])
+            self._multiply_product([a.view(problem.type.trans_a), b.view(not problem.type.trans_b), View(), sums])
         self._fill_factors(exact=False)
 
     def run(self, launch: Any, workspace: Buffer, copy: int = 0) -> None:
         *a, b = (each.first(copy) for each in self.factors)
-        arrays = [(each.first(copy), each.matrix.ld) for each in self.arrays]
-        launch(a, b, arrays, workspace.address + GUARD_BYTES, self._stream)
+        launch(a, b, self._arrays(copy), workspace.address + GUARD_BYTES, self._stream)
 
     def validate(self, launch: Any, workspace: Buffer, most_mismatches: int) -> Validation:
         for output in self.outputs:
@@ -66,6 +67,12 @@ class FusionChecker(BaseChecker):
         if not validation.passed:
             self._fill_inputs()  # A wrong kernel may have overwritten them, which would fail the next one.
         return validation
+
+    def _multiply_product(self, views: Sequence[Structure]) -> None:
+        self._multiply(views)
+
+    def _arrays(self, copy: int) -> list[tuple[int, int]]:
+        return [(each.first(copy), each.matrix.ld) for each in self.arrays]
 
     def _fill_inputs(self) -> None:
         operands = self.arrays[: len(self.arrays) - len(self.outputs)]
@@ -97,6 +104,25 @@ class FusionChecker(BaseChecker):
             mismatches.append(Mismatch(row, column, output, *struct.unpack("dd", self._answer.read())))
             _, index = self._find("compare_output", _count(buffer), *arguments, c_int64(index + 1))
         return wrong
+
+
+class GroupedFusionChecker(FusionChecker):
+    """Where some groups are empty, the last is too, and leaves its rows past the last end. Their products are zero."""
+
+    def _prepare(self, memory: ExitStack, copies: int) -> None:
+        self._sizes = group_sizes(self.problem, self._seed)
+        if 0 in self._sizes:
+            self._sizes[-1] = 0
+        self._ends = memory.enter_context(ends_on_gpu(self._sizes))
+        self._expected.fill(0, self._stream)
+        super()._prepare(memory, copies)
+
+    def _multiply_product(self, views: Sequence[Structure]) -> None:
+        for of_group in views_of_groups(self.problem, self._sizes, views):
+            self._multiply(of_group)
+
+    def _arrays(self, copy: int) -> list[tuple[int, int]]:
+        return [*super()._arrays(copy), (self._ends.address, 0)]
 
 
 def _epilogue(problem: Problem) -> Epilogue:

@@ -64,6 +64,8 @@ class BoundFusion(Binding):
         maps["map_d"] = second._replace(encode=maps["map_y"].encode)
         places = {f"gemm.{name}": place for name, place in maps.items()}
         places |= {f"arrays.{name}.first": Place(_ARRAYS + index) for index, name in enumerate(fields_of(epilogue))}
+        if plan.problem.type.grouped:
+            places["gemm.groups.ends"] = Place(_ARRAYS + len(fields_of(epilogue)))
         for index, partials in self._partials().items():
             places[f"arrays.{OUTPUTS[index]}.first"] = partials
             getattr(template.arrays, OUTPUTS[index]).ld = plan.reductions[index][0]

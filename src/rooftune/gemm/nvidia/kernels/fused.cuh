@@ -60,25 +60,31 @@ class Bias {
 INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
   Patch sums[COLUMNS] = {};
   Multiplier multiplier(rank, arguments.stages, warp);
-  const int steps = arguments.schedule.steps;  // K is never split.
-  const bool leads = MAY_LEAD && steps > max(arguments.stages, MOST_LEAD);
-  const int pause = leads && warp >= 4 ? steps - 1 : -1;
+  const int items_with_steps = rank.items(arguments) - (GROUPING == Grouping::n ? arguments.groups.items_past_the_end() : 0);
   wait_for_earlier_kernels();
 
-  for (int item = cluster_index(), parity = 0; item < arguments.schedule.items; item += cluster_count(), parity ^= 1) {
-    const Bias bias(arguments.result, rank.work(arguments, item).tile_y * TILE_Y);
+  for (int item = cluster_index(), parity = 0; item < rank.items(arguments); item += cluster_count(), parity ^= 1) {
+    const bool has_steps = GROUPING == Grouping::none || item < items_with_steps;
+    const int steps = has_steps ? arguments.schedule.steps : 0;  // K is never split.
+    const bool leads = MAY_LEAD && steps > max(arguments.stages, MOST_LEAD);
+    const int pause = leads && warp >= 4 ? steps - 1 : -1;
+    const Bias bias(arguments.result, HAS_BIAS ? rank.work(arguments, item).tile_y * TILE_Y : 0);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       if constexpr (MAY_LEAD) wait_for_first_consumer(step == pause);
       multiplier.step(sums, step == 0);
     }
     if (leads && warp < 4) let_second_consumer_go();
-    multiplier.finish(sums, true);
+    multiplier.finish(sums, has_steps);
+    if (!has_steps) {
+#pragma unroll
+      for (int column = 0; column < COLUMNS; ++column) sums[column] = {};
+    }
     if (HAS_BIAS && Bias::is_in_pairs(arguments.result)) {
       bias.add_to(sums);
     } else if (HAS_BIAS) {
       const Work work = rank.work(arguments, item);
-      arguments.result.add_c(sums, {work.tile_x * TILE_X + 16 * warp, work.tile_y * TILE_Y});
+      arguments.result.add_c(sums, {first_x(work) + 16 * warp, work.tile_y * TILE_Y});
     }
     HandedTile::drained().wait(parity ^ 1);
     hand_over(sums, warp);
@@ -93,6 +99,7 @@ template <int COUNT> INLINE void set_registers() {
 extern "C" __global__ void __launch_bounds__(128 * (1 + CONSUMERS + FINISHERS), 1)
 KERNEL_NAME(const __grid_constant__ FusedArguments fused) {
   const Arguments& arguments = fused.gemm;
+  if (has_no_item(arguments)) return;
   const int warp = warp_index();
   if (warp < 4) {
     if (elect_one_lane()) prefetch_map(warp % 2 == 0 ? arguments.map_x : warp == 1 ? arguments.map_y : arguments.map_d);

@@ -76,7 +76,7 @@ template <bool ALIGNED> class Finisher {
 
  public:
   INLINE Finisher(const Result& result, const Arrays& arrays, Work work, int warp)
-      : result(result), arrays(arrays), work(work), warp(warp), top(work.tile_x * TILE_X), left(work.tile_y * WIDTH),
+      : result(result), arrays(arrays), work(work), warp(warp), top(first_x(work)), left(work.tile_y * WIDTH),
         row(warp * ROWS + lane_index() / 8), column(lane_index() % 8 * 8) {
 #pragma unroll
     for (int i = 0; i < OPERANDS; ++i) operand_cursors[i] = arrays.operands[i].at(operand_role(i), top + row, left + column);
@@ -114,9 +114,12 @@ template <bool ALIGNED> class Finisher {
   u8 *operand_cursors[OPERANDS + 1], *output_cursors[OUTPUTS];  // where the next turn finds its piece
   f32 columns[OUTPUTS][8];                                     // the reductions of each column over this lane's rows
 
+  // The rows from here on are outside the matrix, or another group's.
+  INLINE int bottom() const { return GROUPING == Grouping::n ? work.end : result.extent_x; }
+
   INLINE Spot spot(int chunk, int turn) const {
     const int count = min(WIDTH, result.extent_y - left) - column - 64 * chunk;
-    return {chunk, turn, 4 * turn < result.extent_x - top - row ? count : 0};
+    return {chunk, turn, 4 * turn < bottom() - top - row ? count : 0};
   }
 
   // Gives the address of this turn's piece, and moves on. Left to itself, the compiler would work each address out anew.
@@ -135,7 +138,7 @@ template <bool ALIGNED> class Finisher {
       const Role role = operand_role(i);
       if (role.extent != Extent::tile) continue;
       const int own = top + warp * ROWS + lane_index() % ROWS, line = 128 / role.size();
-      const int end = own < result.extent_x ? min(left + WIDTH, result.extent_y) : 0;
+      const int end = own < bottom() ? min(left + WIDTH, result.extent_y) : 0;
 #pragma unroll 1
       for (int along = left + lane_index() / ROWS * line; along < end; along += 32 / ROWS * line) {
         asm volatile("prefetch.global.L2 [%0];" ::"l"(arrays.operands[i].at(role, own, along)));
@@ -193,7 +196,7 @@ template <bool ALIGNED> class Finisher {
     const f32 total = role.reduction == Reduction::logsumexp ? log_sum_exp(values, is_inside) : of_row(role.reduction, values, is_inside);
     const i64 part = work.tile_y * CHUNKS + own.chunk;
     const int own_row = top + row + 4 * own.turn;
-    if (lane_index() % 8 == 0 && own_row < result.extent_x) ((f32*)array.first)[part * array.ld + own_row] = total;
+    if (lane_index() % 8 == 0 && own_row < bottom()) ((f32*)array.first)[part * array.ld + own_row] = total;
   }
 
   // The sum or the maximum of the values of eight lanes, of those that are inside the matrix.
@@ -254,7 +257,7 @@ INLINE bool is_aligned(const Arrays& arrays, int columns) {
 INLINE void finish_tiles(const Arguments& arguments, const Arrays& arrays, ClusterRank rank, int warp) {
   const bool aligned = is_aligned(arrays, arguments.result.extent_y);
   wait_for_earlier_kernels();
-  for (int item = cluster_index(), parity = 0; item < arguments.schedule.items; item += cluster_count(), parity ^= 1) {
+  for (int item = cluster_index(), parity = 0; item < rank.items(arguments); item += cluster_count(), parity ^= 1) {
     const Work work = rank.work(arguments, item);
     if (aligned) Finisher<true>(arguments.result, arrays, work, warp).run(parity);
     else Finisher<false>(arguments.result, arrays, work, warp).run(parity);

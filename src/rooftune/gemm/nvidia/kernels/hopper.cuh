@@ -15,10 +15,7 @@ extern "C" __global__ void __launch_bounds__(128 + 128 * CONSUMERS, RESIDENT_BLO
 KERNEL_NAME(const __grid_constant__ Arguments arguments) {
   // Two consumers start with 168 registers a thread, and three with 128. Wide tiles also need the producer's registers.
   constexpr bool MOVE_REGISTERS = CONSUMERS == 3 || (CONSUMERS == 2 && TILE_Y > (PROMOTE ? 64 : 128));
-  if constexpr (GROUPING != Grouping::none) {
-    wait_for_earlier_kernels();  // They may still be writing the sizes of the groups.
-    if (cluster_index() >= ClusterRank(arguments).items(arguments)) return;
-  }
+  if (has_no_item(arguments)) return;
   const int warp = warp_index();
   if (warp < 4) {
     if (elect_one_lane()) prefetch_map(warp % 2 ? arguments.map_y : arguments.map_x);

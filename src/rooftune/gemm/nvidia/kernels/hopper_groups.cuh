@@ -12,11 +12,12 @@ struct Groups {
 
   struct Range { int start, end; };
 
-  // Whatever the array holds, a range lies inside the matrices.
+  // Whatever the array holds, a range lies inside the matrices. An epilogue program also runs on the rows past the last
+  // end, which so are one more group, with no steps.
   INLINE Range range(int group) const {
-    if (group >= count) return {};
+    if (group >= count + FUSED) return {};
     const int start = group ? min(max(ends[group - 1], 0), total) : 0;
-    return {start, min(max(ends[group], start), total)};
+    return {start, FUSED && group == count ? total : min(max(ends[group], start), total)};
   }
 
   INLINE int tiles_x(Range range) const { return tile_x.divide(range.end - range.start + tile_x.value - 1).quotient; }
@@ -26,9 +27,11 @@ struct Groups {
   INLINE int items() const {
     int tiles = 0;
 #pragma unroll 1
-    for (int group = lane_index(); group < count; group += 32) tiles += tiles_x(range(group));
+    for (int group = lane_index(); group < count + FUSED; group += 32) tiles += tiles_x(range(group));
     return __reduce_add_sync(~0u, tiles) * tiles_y;
   }
+
+  INLINE int items_past_the_end() const { return tiles_x(range(count)) * tiles_y; }
 
   // Each lane looks at one of 32 groups, and a prefix sum tells which has the item.
   INLINE Work locate(int item, int steps) const {
@@ -47,6 +50,7 @@ struct Groups {
         const u32 tiles = tiles_x(found), index = item - __shfl_sync(~0u, through, lane) + tiles * tiles_y;
         const u32 band = index / (BAND * tiles_y), in_band = index - band * BAND * tiles_y;
         const u32 height = min(tiles - band * BAND, u32(BAND)), y = in_band / height;
+        if (FUSED && first + lane == count) steps = 0;
         return {int(band * BAND + in_band - y * height), int(y), first + lane, 0, 0, steps, found.start, found.end};
       }
       item -= __shfl_sync(~0u, through, 31);

@@ -10,6 +10,7 @@
 //   PROMOTE                  the FP8 products of each 128 values of K are summed apart, and then added in f32
 //   PIECES                   2 if a promoted tile is so wide that its halves along y take turns in the Tensor Cores
 //   X_BLOCK, Y_BLOCK         the values of x or y that share a block scale, or 0 if there are none
+//   FUSED                    whether the kernel is that of fused.cuh
 //   PRODUCTS                 2 if the second half of a tile along y is of a second matrix
 //   GROUPING                 the index that is divided among groups. N is x.
 //   CLUSTER_SUM              blocks of a cluster split K. The grid then has a cluster for each item.
@@ -135,6 +136,12 @@ struct ClusterRank {
     else sync_block();
   }
 };
+
+// Only the GPU knows how many items a grouped N has, so the grid may have clusters that get none.
+INLINE bool has_no_item(const Arguments& arguments) {
+  if constexpr (GROUPING != Grouping::none) wait_for_earlier_kernels();  // They may still be writing the groups' ends.
+  return GROUPING != Grouping::none && cluster_index() >= ClusterRank(arguments).items(arguments);
+}
 
 // A position in the ring of stages. The barrier `full` completes a phase when a stage's bytes have arrived, and
 // `empty` when every consumer warp of the multicast group has read them.
