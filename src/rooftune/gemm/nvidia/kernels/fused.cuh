@@ -60,21 +60,21 @@ class Bias {
 INLINE void consume(const Arguments& arguments, ClusterRank rank, int warp) {
   Patch sums[COLUMNS] = {};
   Multiplier multiplier(rank, arguments.stages, warp);
+  const int steps = arguments.schedule.steps;  // K is never split.
+  const bool leads = MAY_LEAD && steps > max(arguments.stages, MOST_LEAD);
+  const int pause = leads && warp >= 4 ? steps - 1 : -1;
   const int items_with_steps = rank.items(arguments) - (GROUPING == Grouping::n ? arguments.groups.items_past_the_end() : 0);
   wait_for_earlier_kernels();
 
   for (int item = cluster_index(), parity = 0; item < rank.items(arguments); item += cluster_count(), parity ^= 1) {
     const bool has_steps = GROUPING == Grouping::none || item < items_with_steps;
-    const int steps = has_steps ? arguments.schedule.steps : 0;  // K is never split.
-    const bool leads = MAY_LEAD && steps > max(arguments.stages, MOST_LEAD);
-    const int pause = leads && warp >= 4 ? steps - 1 : -1;
     const Bias bias(arguments.result, HAS_BIAS ? rank.work(arguments, item).tile_y * TILE_Y : 0);
 #pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
+    for (int step = 0; has_steps && step < steps; ++step) {
       if constexpr (MAY_LEAD) wait_for_first_consumer(step == pause);
       multiplier.step(sums, step == 0);
     }
-    if (leads && warp < 4) let_second_consumer_go();
+    if (has_steps && leads && warp < 4) let_second_consumer_go();
     multiplier.finish(sums, has_steps);
     if (!has_steps) {
 #pragma unroll
