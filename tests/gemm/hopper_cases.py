@@ -46,8 +46,8 @@ def _promoted(blocks, tile_x, tile_y, **others):
 
 WIDE_PROMOTED = {  # the designs for large FP8 problems
     "two pieces": _promoted((128, 1), 128, 256, stages=4, cluster_x=2, in_turns=True),
-    "a tile across blocks": _promoted((128, 1), 128, 192, roomy=True, slices=2, wave=4),
     "three consumers": _promoted(None, 192, 128, cluster_y=2, lean=True),
+    "a tile across blocks": _promoted((128, 1), 128, 192, roomy=True, slices=2, wave=4),
     "chunks that overlap": _promoted(None, 128, 208, swap=False, in_turns=True),
 }
 

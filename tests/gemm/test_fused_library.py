@@ -1,5 +1,6 @@
 """From a shape list to calls of fused, grouped and FP8 kernels in the simulator, against NumPy."""
 
+import ctypes
 import sys
 from types import SimpleNamespace
 
@@ -153,6 +154,11 @@ def test_gated_experts_whose_products_are_zero_past_the_last_end(library):
     for group, own in enumerate(map(slice, [0, *ENDS], ENDS)):
         products[:, own] = [wide(x[own]) @ wide(each[group]) for each in pair]
     assert_outputs(library.fused(GATED_EXPERTS, x, pair, routing, ends=ends), GATED_EXPERTS, products, [routing])
+    (enqueue, content), _ = library._packed_fusion(parse(GATED_EXPERTS, "bf16"), x, pair, [routing], ends)
+    outputs = normal(300, 72), normal(300, 72)
+    addresses = [each.data.ptr for each in (pair[0], x, pair[1], x, x, routing, *outputs, ends)]
+    assert enqueue(content, (ctypes.c_uint64 * len(addresses))(*addresses), 0) is None
+    assert_outputs(outputs, GATED_EXPERTS, products, [routing])
     with pytest.raises(RooftuneError, match="Pass a 3-D array"):
         library.fused(GATED_EXPERTS, x, [each[0] for each in pair], routing, ends=ends)
     with pytest.raises(RooftuneError, match="each of the 4 groups"):
@@ -165,11 +171,13 @@ def test_no_ends_lead_outside_the_arrays(library, monkeypatch, ends):
     monkeypatch.setenv("SIMULATOR_HOST_MEMORY", "0")
     monkeypatch.setenv("SIMULATOR_GLOBAL_RACES", "0")  # Such groups overlap, and their rows are undefined.
     workspace = gpu(np.full(256, 0xFF, np.uint8))
-    allocated = [workspace, *(gpu(np.zeros(shape, BF16)) for shape in ((5, 64, 64), (100, 72)))]
-    with simulator.registered(x, weights, ends, *allocated):
+    routing, outputs = normal(100, dtype=np.float32), [normal(100, 72) for _ in range(2)]
+    allocated = [*outputs, workspace, *(gpu(np.zeros(shape, BF16)) for shape in ((5, 64, 64), (100, 72)))]
+    with simulator.registered(x, weights, ends, routing, *allocated):
         monkeypatch.setattr(sys.modules["cupy"], "empty", lambda shape, dtype: allocated.pop())
         assert np.isfinite(wide(library.grouped(x, weights.mT, ends))).all()
         assert np.isfinite(wide(library.grouped(x.T, x, ends))).all()
+        assert np.isfinite(wide(library.fused(GATED_EXPERTS, x, [weights.mT] * 2, routing, ends=ends))).all()
 
 
 def test_fp8_sums_of_a_long_k_stay_right(library):

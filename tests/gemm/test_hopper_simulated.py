@@ -26,7 +26,7 @@ def pytest_generate_tests(metafunc):
     if "name" in metafunc.fixturenames:
         metafunc.parametrize("name", TYPES if metafunc.config.getoption("sweep") else SOME_TYPES)
     if "wide" in metafunc.fixturenames:
-        metafunc.parametrize("wide", list(WIDE_PROMOTED)[not metafunc.config.getoption("sweep") :])
+        metafunc.parametrize("wide", list(WIDE_PROMOTED)[0 if metafunc.config.getoption("sweep") else -2 :])
 
 
 @pytest.fixture(scope="module")
