@@ -2,6 +2,7 @@
 
 REFEREE holds JSON:
   speedup  of our side (2), or {n: speedup}, or crash, or absent
+  tables   the same for stored tables, by their readers' elements. 0 stands for a wrong result.
   log      a file that gets a line for each comparison
 """
 
@@ -10,7 +11,7 @@ import os
 from pathlib import Path
 
 from rooftune.errors import RooftuneError
-from rooftune.gemm.backend import Baseline
+from rooftune.gemm.backend import Baseline, Rejection
 
 
 def setting(name, default=None):
@@ -29,6 +30,13 @@ class Referee:
     def compare_fusion(self, case):
         assert (self.library / "fused/library.json").exists()
         return self.compare_operator(case.fusion.problem)
+
+    def compare_tables(self, case):
+        speedup = setting("tables", 2)
+        speedup = speedup.get(str(case.elements), 2) if isinstance(speedup, dict) else speedup
+        if speedup == "crash":
+            os.abort()
+        return Baseline.of("toyTorch", case.elements * speedup, case.elements) if speedup else Rejection("it is wrong")
 
     def compare_operator(self, problem):
         assert (self.library / "library.json").exists()

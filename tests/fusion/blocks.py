@@ -1,4 +1,4 @@
-"""A small language model with each kind of block that has a fusion, and the errors of its results against FP32."""
+"""Small language models with each kind of block that has a fusion or a table, and their errors against FP32."""
 
 import copy
 
@@ -22,6 +22,33 @@ class Model(nn.Module):
         x = x + self.down(functional.silu(self.gate(normed)) * self.up(normed))
         x = x + self.second(functional.gelu(self.first(self.norms[1](x))))
         logits = self.head(self.norms[2](x))
+        return logits.detach(), functional.cross_entropy(logits.float().flatten(0, 1), tokens.roll(1, 1).flatten())
+
+
+class Rotary(nn.Module):
+    """Layers of attention with rotary positions, and with the MLPs at which memory peaks."""
+
+    def __init__(self, width=32, words=128, heads=4, layers=2):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(words, width), nn.Linear(width, words, bias=False)
+        sizes = {"q": (width, width), "k": (width, width), "up": (width, 8 * width), "down": (8 * width, width)}
+        self.layers = nn.ModuleList(
+            nn.ModuleDict({name: nn.Linear(*each, bias=False) for name, each in sizes.items()}) for _ in range(layers)
+        )
+        self.heads = heads
+
+    def forward(self, tokens):
+        x = self.embedding(tokens)
+        half = x.shape[-1] // self.heads // 2
+        positions, steps = (torch.arange(size, device=x.device) for size in (x.shape[1], half))
+        angles = (positions[:, None] * 100.0 ** (-steps / half)).repeat(1, 2)
+        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        for layer in self.layers:
+            q, k = (layer[name](x).unflatten(-1, (self.heads, -1)).transpose(1, 2) for name in "qk")
+            q, k = (each * cos + torch.cat((-each[..., half:], each[..., :half]), -1) * sin for each in (q, k))
+            x = x + functional.scaled_dot_product_attention(q, k, k).transpose(1, 2).flatten(2)
+            x = x + layer["down"](layer["up"](x).relu())
+        logits = self.head(x)
         return logits.detach(), functional.cross_entropy(logits.float().flatten(0, 1), tokens.roll(1, 1).flatten())
 
 

@@ -12,7 +12,7 @@ from torch._inductor.output_code import OutputCode
 from torch._inductor.virtualized import V
 
 from rooftune.gemm.backend import Baseline
-from rooftune.gemm.fusion import finder
+from rooftune.gemm.fusion import finder, tables
 from rooftune.gemm.runtime.verdicts import Measured, Verdict
 from rooftune.torch.compiler import fusion_pass, hook, served
 from rooftune.torch.compiler.unfused import evaluate
@@ -29,8 +29,8 @@ def fused(epilogue, a, b, *operands):
 
 @contextmanager
 def every_fusion_served():
-    """Gives the list of the fusions that the pass finds."""
-    fusions, found = served.Fusions(Path(), {}), []
+    """And every table. Gives the list of the fusions that the pass finds."""
+    fusions, found = served.Fusions(Path(), {}, []), []
 
     def find(graph):
         own = finder.find_fusions(graph)
@@ -42,12 +42,18 @@ def every_fusion_served():
         found.extend(own)
         return own
 
+    def find_tables(graph):
+        own = tables.find_tabulations(graph)
+        fusions.tables += [each.key for each in own]
+        return own
+
     def fail(error):
         raise error
 
     with (
         patch.object(finder, "GPU", "cpu"),
         patch.object(fusion_pass, "find_fusions", find),
+        patch.object(fusion_pass, "find_tabulations", find_tables),
         patch.object(hook, "_give_up", fail),
     ):
         hook.serve(fusions)

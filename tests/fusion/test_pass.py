@@ -1,7 +1,9 @@
 """The compiler pass in real PyTorch, on the CPU. `make test-torch` runs these."""
 
 import random
+import re
 import shutil
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -13,18 +15,19 @@ torch = pytest.importorskip("torch", "2.9")
 from fusion import blocks, on_cpu
 from fusion.samples import NAMES, recorded
 from torch._dynamo.utils import counters
-from torch._inductor import config
+from torch._inductor import config, inductor_prims
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from rooftune.errors import RooftuneError
 from rooftune.gemm.fusion import finder
+from rooftune.gemm.fusion.recorded import has_fused_kernels
 from rooftune.gemm.inputs import compiled
 from rooftune.gemm.runtime.verdicts import Measured, Verdict, Verdicts, write_verdicts
 from rooftune.torch.compiler import fusion_pass, hook, served
 from rooftune.torch.compiler.fused_op import FUSED_GEMM
-from rooftune.torch.referee import referee, regions, timing
+from rooftune.torch.referee import accuracy, referee, regions, timing
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 CPU = torch.device("cpu")
@@ -115,6 +118,65 @@ def test_random_programs_keep_their_results_and_their_strides():
                 assert (ours.float() - theirs.float()).norm() <= 0.02 * theirs.float().norm() + 0.02, seed
                 assert ours.numel() < 144 or ours.squeeze().stride() == theirs.squeeze().stride(), seed
     assert fused > 30
+
+
+def stored_tables(*modules):
+    return sum(node.target is inductor_prims.force_stride_order for module in modules for node in module.graph.nodes)
+
+
+def test_rotary_positions_come_from_tables_forward_and_backward_at_any_size():
+    model, graphs = blocks.Rotary(layers=1).bfloat16(), []
+    with on_cpu.passes_of_a_gpu(), on_cpu.every_fusion_served():
+        ours = torch.compile(model, backend=on_cpu.without_code_generation(graphs), dynamic=True)
+        for shape in [(3, 40), (5, 27)]:
+            tokens = torch.randint(128, shape)
+            errors = [blocks.errors(blocks.results(each, tokens), model, tokens) for each in (ours, model)]
+            blocks.assert_as_accurate(*errors)
+    assert [stored_tables(each) >= 2 for each in graphs] == [True, True]
+
+
+def random_readers(pick):
+    """Layers that read small costly values in any layout, between peaks of memory and changes in place."""
+    shapes = [(6,), (4, 1), (4, 6), (5, 1, 1), (1, 4, 6)]
+
+    def program(x, weight, large, angles):
+        tables = []
+        for shape in pick.choices(shapes, k=pick.randint(1, 3)):
+            source = angles[: torch.Size(shape).numel()].view(shape[::-1]).permute(*reversed(range(len(shape))))
+            table = pick.choice([torch.cos, torch.sin, lambda t: t.sin().atan()])(
+                source * 2 if pick.random() < 0.3 else source
+            )
+            tables.append(pick.choice([lambda t: t, lambda t: t + 1, lambda t: t.expand(5, 4, 6)])(table))
+        results = [pick.choice(tables)] * (pick.random() < 0.2)
+        for _ in range(pick.randint(1, 5)):
+            x = (x.reshape(-1, 6) @ weight).view(8, 5, 4, 6) * pick.choice(tables) + pick.choice([0, *tables])
+            results += [x.sum(pick.randrange(4))] * (pick.random() < 0.3)
+            x = x.clamp(-2, 2)
+            if pick.random() < 0.5:
+                results.append((x.reshape(-1, 6) @ large).amax())
+            if pick.random() < 0.3:
+                pick.choice([angles, angles[2:], weight, *tables[:1] * tables[0].is_contiguous()]).mul_(0.5)
+        return [*results, x]
+
+    return program
+
+
+def test_random_programs_give_the_same_bits_with_tables():
+    stored = 0
+    with on_cpu.every_fusion_served():
+        for seed in range(25):
+            inputs = [torch.randn(shape) for shape in [(160, 6), (6, 6), (6, 600), (24,)]]
+            module = make_fx(lambda *args, seed=seed: random_readers(random.Random(seed))(*args))(*inputs)
+            on_cpu.post_grad.view_to_reshape(module)
+            module.recompile()
+            FakeTensorProp(module, FakeTensorMode()).propagate(*inputs)
+            expected = module(*map(torch.clone, inputs))
+            fusion_pass.fuse(module, hook._active)
+            module.graph.lint()
+            stored += stored_tables(module)
+            assert has_fused_kernels(fusion_pass.printed(module)) == bool(stored_tables(module))
+            torch.testing.assert_close(module(*inputs), expected, rtol=0, atol=0, msg=f"seed {seed}")
+    assert stored > 20
 
 
 def gated(x, gate, up):
@@ -212,10 +274,14 @@ def test_the_caches_of_pytorch_keep_libraries_apart(tmp_path, monkeypatch):
     assert outcomes == [(0, 0, 1), (1, 1, 1), (0, 0, 1)]
 
 
-def cases_of(name, monkeypatch):
+def candidates_of(name, monkeypatch):
     monkeypatch.setattr(compiled, "read", str)
     monkeypatch.setattr(compiled, "called_graphs", lambda path: {recorded(name): {"s6=3 s81=20": 1}})
-    return [case for each in compiled.read_candidates(["run"]).chosen for case in each.cases]
+    return compiled.read_candidates(["run"])
+
+
+def cases_of(name, monkeypatch):
+    return [case for each in candidates_of(name, monkeypatch).chosen for case in each.cases]
 
 
 @pytest.fixture
@@ -241,6 +307,28 @@ def test_a_fusion_loses_by_a_wrong_result_or_by_a_slow_host(judge, monkeypatch):
     assert not outcome.is_beaten
     monkeypatch.setattr(on_cpu, "fused", lambda *args: [each * 1.1 for each in right(*args)])
     assert "differs from PyTorch's by 0.1 of its norm" in judge.compare_fusion(case).reason
+
+
+@pytest.mark.parametrize("name", ["llama_training_backward", "qwen3_varying"])
+def test_the_tables_of_a_stock_model_agree_with_their_region_and_their_layers_share_the_launch(
+    judge, monkeypatch, name
+):
+    [case] = candidates_of(name, monkeypatch).tables[0]
+    monkeypatch.setattr(timing, "time_sides", lambda sides: [timing.Times(30, 20), timing.Times(20, 70)])
+    cases = [case._replace(tabulation=replace(case.tabulation, repeats=each)) for each in (1, 4)]
+    assert [judge.compare_tables(each).rooftune_us for each in cases] == [60, 30]
+    monkeypatch.setattr(referee.Tabulator, "_after", lambda self, call, x: self._call(torch.ops.aten.flip, x, [0]))
+    assert "is wrong in" in judge.compare_tables(case).reason
+
+
+def test_one_wrong_element_or_one_more_rounding_is_a_fault():
+    x, y = torch.randn(2, 5000)
+    exact, once, twice = x * y, (x * y).bfloat16(), (x.bfloat16() * y).bfloat16()
+    assert accuracy.larger_errors([exact], [twice], [once]) == ""
+    assert re.search(r"errs 1\.[34]\d times", accuracy.larger_errors([exact], [once], [twice]))
+    for value in (once[7] + 0.25, torch.nan):
+        wrong = once.index_fill(0, torch.tensor(7), value)
+        assert accuracy.larger_errors([exact], [once], [wrong]) == "its result 0 is wrong in 1 element"
 
 
 def test_a_region_of_a_run_can_name_only_constants_of_torch():

@@ -11,7 +11,7 @@ from pathlib import Path
 from rooftune.api.arguments import PathLike
 from rooftune.errors import RooftuneError, inside
 from rooftune.gemm.backend import Device, backend
-from rooftune.gemm.inputs.fusion_cases import Candidates, Compared
+from rooftune.gemm.inputs.fusion_cases import Candidates, Compared, ComparedTables
 from rooftune.gemm.inputs.sources import read_inputs
 from rooftune.gemm.tuning.devices import find_target
 from rooftune.gemm.tuning.effort import Effort, usual_effort
@@ -33,6 +33,8 @@ class Tuning(Table):
     results: Results | None
     fusions: Sequence[Compared] = ()
     """Each fusion of a compiled model at each size, with its time against Inductor's code, or why it has none."""
+    tables: Sequence[ComparedTables] = ()
+    """The same for the tables that a compiled model could store."""
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -93,12 +95,13 @@ def tune(
             return Tuning(*tuning.plan_rows(plan), plan, target.device, effort, None)
 
         from rooftune.gemm.tuning import fusions
+        from rooftune.gemm.tuning.tables import TableTuning
         from rooftune.gemm.tuning.tune import Options
         from rooftune.gemm.tuning.tune import tune as search
         from rooftune.torch import referee
 
         is_local = target.device.present and not joined
-        if compiled.chosen and not is_local:
+        if (compiled.chosen or compiled.tables) and not is_local:
             tell("Fusions are left out, since they are compared with Inductor's code on a GPU of this machine.")
         options = Options(
             effort.candidates,
@@ -110,12 +113,14 @@ def tune(
             first_only=effort.first_only,
             make_referee=referee.make_referee if is_local else None,
         )
-        chosen = compiled.chosen if is_local else []
-        fused = fusions.FusionTuning(chosen, generator, target, Path(output), referee.make_referee, referee.obstacle())
+        chosen, tables = (compiled.chosen, compiled.tables) if is_local else ([], [])
+        fused = fusions.FusionTuning(
+            chosen, TableTuning(tables), generator, target, Path(output), referee.make_referee, referee.obstacle()
+        )
         progress = partial(tuning.Progress, device=target.device)
         results = search(plan, target, Path(output), fused.plain_options(options), progress(plan))
         compared = fused.run(replace(options, candidates=candidates or fusions.CANDIDATES), progress)
-    return Tuning(COLUMNS, list(results.rows()), plan, target.device, effort, results, compared)
+    return Tuning(COLUMNS, list(results.rows()), plan, target.device, effort, results, *compared)
 
 
 def _candidates(paths: Sequence[Path]) -> Candidates:

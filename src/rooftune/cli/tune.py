@@ -66,7 +66,7 @@ def command(
     started = time.monotonic()
     from rooftune.api.tune import tune
     from rooftune.report.terminal import tuning
-    from rooftune.report.terminal.fusions import show_fusions
+    from rooftune.report.terminal.fusions import show_fusions, show_tables
 
     types = {"arch": arch, "dtype": dtype, "out_dtype": out_dtype, "cluster": cluster}
     found = tune(
@@ -85,6 +85,7 @@ def command(
         return
     tuning.show_results(found.results, found.device, output, form)
     show_fusions(found.fusions, output, form)
+    show_tables(found.tables, form)
     if found.failed:
         raise typer.Exit(1)
     found.results.require_complete()

@@ -5,5 +5,6 @@ It reads the graph as Inductor prints it, and needs no PyTorch. So `tune`, which
 
 `graph` parses, and `regions` groups each GEMM with the nodes that Inductor would fuse after it. `translation` says
 which of them an epilogue can compute, `traffic` chooses among those, and `memory` guards the peak. `finder` does all
-that in turn. `recorded` does it for the graphs of a trace.
+that in turn. `tables` finds the values that Inductor should store and does not. `recorded` does both for the graphs of
+a trace.
 """

@@ -1,4 +1,4 @@
-"""Estimates how much memory a graph holds at each of its nodes, so that no fusion raises the peak.
+"""Estimates how much memory a graph holds at each of its nodes, so that no fusion or table raises the peak.
 
 A fused kernel holds its outputs while it still reads a and b. Inductor can free those first.
 """
@@ -12,6 +12,7 @@ from rooftune.gemm.fusion.regions import Regions
 
 _HELD_BY_THE_CALLER = ("primals_", "arg", "tangents_")  # A backward graph frees its other inputs, the saved values.
 _MARGIN = 1.01
+_NEAR_PEAK = 0.9  # The estimate is rough, so the true peak may be at any moment that holds this share of it.
 
 
 class Memory:
@@ -20,7 +21,7 @@ class Memory:
     def __init__(self, regions: Regions) -> None:
         self._regions, graph = regions, regions.graph
         self._names = list(graph.nodes)
-        born = {name: self._birth(name) for name in graph.nodes if name in regions.stored and self._is_freed(name)}
+        born = {name: self.birth(name) for name in graph.nodes if name in regions.stored and self._is_freed(name)}
         self._last = dict(born)
         for name, moment in born.items():
             for source in regions.reads[name] & born.keys():
@@ -40,13 +41,22 @@ class Memory:
         freed = sum(graph[name].bytes for name in gemms if self._last[name] >= moment)
         return self._held[moment] - freed + sum(graph[name].bytes for name in outputs) <= _MARGIN * self._peak
 
+    def has_room_beside(self, name: str, size: int) -> bool:
+        """Whether so many more bytes fit under the peak while a node is computed."""
+        return self._held[self.birth(name)] + size <= _MARGIN * self._peak
+
+    def can_keep(self, size: int, first: str, last: str) -> bool:
+        """Whether so many more bytes stay well under the peak from one node to a later one."""
+        between = self._held[self.birth(first) + 1 : self.birth(last)]
+        return all(held + size <= _NEAR_PEAK * self._peak for held in between)
+
     def _is_freed(self, name: str) -> bool:
         is_given = self._regions.kinds[name] == Kind.given
         return not (
             is_given and (name.startswith(_HELD_BY_THE_CALLER) or self._regions.graph[name].operator == CONSTANT)
         )
 
-    def _birth(self, name: str) -> int:
+    def birth(self, name: str) -> int:
         kind, level = self._regions.kinds[name], self._regions.levels[name]
         if kind == Kind.given:
             return 0

@@ -22,8 +22,12 @@ class Kind(Enum):
 RESHAPES = frozenset({"reshape", "view", "_unsafe_view", "squeeze", "unsqueeze", "alias"})
 SLICES = frozenset({"slice", "select", "split", "split_with_sizes"})
 GATHERS = frozenset({"gather", "index", "_unsafe_index", "embedding"})  # They read few elements of their first input.
+COSTLY = frozenset(  # Each takes tens of instructions, and no epilogue computes it.
+    {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"}
+    | {"erfc", "erfinv", "lgamma"}
+)
 _VIEWS = RESHAPES | SLICES | {"permute", "expand"}
-_REDUCTIONS = frozenset(
+REDUCTIONS = frozenset(
     {"sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "any", "prod", "var", "var_mean"}
     | {"prepare_softmax_online"}
 )
@@ -60,7 +64,7 @@ def _kind(node: Node, graph: Graph, earlier: dict[str, Kind]) -> Kind:
     # Unknown sizes keep a node out of every region. One with several results has no annotation of its own.
     if not all(graph[each].tensor or graph[each].size is not None for each in node.inputs):
         return Kind.call
-    if function in _REDUCTIONS:
+    if function in REDUCTIONS:
         return Kind.reduction
     if function in _VIEWS and node.inputs and (node.tensor or function.startswith("split")):
         return Kind.call if node.operator == "aten.view.dtype" else Kind.view

@@ -9,17 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rooftune.gemm.fusion.graph import Graph, Node, Ref
+from rooftune.gemm.fusion.graph import OUTPUT, Graph, Node, Ref
 from rooftune.gemm.fusion.operators import GATHERS, Kind, kinds_of
 
 _RECOMPUTED_BELOW = 1.25  # times its own size: what a value may read, and still be computed anew for each reader
-_MOST_NODES = 200  # of a region
+MOST_NODES = 200  # of a region
 _NO_CALL = -1
 
 
 @dataclass(frozen=True)
 class Region:
-    gemms: tuple[str, ...]  # one, or a pair that follow each other and share their left operand
+    gemms: tuple[str, ...]  # one, a pair that follow each other and share their left operand, or none
     inputs: tuple[str, ...]  # the values in memory that it reads
     nodes: tuple[str, ...]  # in order, with the GEMMs and the views of their operands
     results: tuple[str, ...]  # those that something outside reads from memory
@@ -72,7 +72,7 @@ class Regions:
         own = {name for level in levels for name in self._by_level[level]}
         nodes, inputs = set(own), set()
         waiting = list(own)
-        while waiting and len(nodes) <= _MOST_NODES:
+        while waiting and len(nodes) <= MOST_NODES:
             for name in self.graph[waiting.pop()].inputs:
                 if name in nodes or self.kinds[name] == Kind.size:
                     continue
@@ -122,14 +122,30 @@ class Regions:
 
     def _is_stored(self, node: Node) -> bool:
         """Unless a call reads it, Inductor decides by heuristics. This guess only has to be the same in every run."""
-        readers, barrier = self._readers[node.name], self._barriers[node.name]
-        if any(not self.kinds[each].is_fusible for each in readers):
+        if not self.may_be_recomputed(node.name):
             return True
         read = [self.graph[each].bytes for each in self.reads[node.name]]
-        is_shared = len({self.levels[each] for each in readers}) > 1
+        is_shared = len({self.levels[each] for each in self._readers[node.name]}) > 1
         is_costly = node.function in GATHERS or sum(read) > _RECOMPUTED_BELOW * node.bytes
-        is_cut_off = any(self._barriers[each] != barrier for each in readers)
-        return len(read) > _MOST_NODES or (is_shared and is_costly) or is_cut_off
+        return len(read) > MOST_NODES or (is_shared and is_costly) or self.is_cut_off(node.name)
+
+    def may_be_recomputed(self, name: str) -> bool:
+        """Whether each of its readers could compute it anew."""
+        return self.kinds[name] == Kind.pointwise and all(self.kinds[each].is_fusible for each in self._readers[name])
+
+    def is_cut_off(self, name: str) -> bool:
+        """Whether a barrier stands between it and a reader."""
+        return any(self._barriers[each] != self._barriers[name] for each in self._readers[name])
+
+    def never_changes(self, name: str) -> bool:
+        """Whether no barrier can reach its memory. Any call but a GEMM may give a view of its input."""
+
+        def is_harmless(each: str) -> bool:
+            node = self.graph[each]
+            is_gemm = self.kinds[each] == Kind.call and node.function in ("mm", "addmm", "bmm")
+            return self.kinds[each].is_fusible or self.kinds[each] == Kind.given or node.operator == OUTPUT or is_gemm
+
+        return all(map(is_harmless, (name, *self._readers[name])))
 
     def is_kept_exact(self, name: str) -> bool:
         """Whether Inductor may hand this 16-bit value on to later kernels in f32, by computing it anew in each.
@@ -137,11 +153,8 @@ class Regions:
         It does so with a residual stream. If a fusion stored that, the error would grow with every layer.
         """
         node = self.graph[name]
-        is_guess = self.kinds[name] == Kind.pointwise and all(
-            self.kinds[each].is_fusible for each in self._readers[name]
-        )
         is_narrow = bool(node.tensor and node.tensor.dtype != "f32") and node.function not in GATHERS
-        return name in self.stored and is_guess and is_narrow
+        return name in self.stored and self.may_be_recomputed(name) and is_narrow
 
     def _is_gemm(self, name: str) -> bool:
         node = self.graph[name]

@@ -1,4 +1,4 @@
-"""Which fusions measured faster than Inductor's code. A library keeps them in a subfolder, with their kernels."""
+"""Which fusions and tables measured faster than Inductor's code. A library keeps them in a subfolder."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -36,6 +36,22 @@ class Measured(Struct, frozen=True):
         return self.m, self.n, self.k
 
 
+class Timed(Struct, frozen=True):
+    """Both times are of the kernels that read a tabulation's tables. Ours includes the one that makes those."""
+
+    elements: int  # that the readers compute
+    calls: Annotated[float, Meta(ge=0)]
+    baseline: Baseline
+
+
+def gains(sizes: Sequence[Measured | Timed]) -> bool:
+    """Whether one code that serves all these sizes is faster over all their calls."""
+    if len(outcomes := {each.baseline.is_beaten for each in sizes}) < 2:
+        return True in outcomes
+    theirs = sum(each.calls * each.baseline.vendor_us for each in sizes)
+    return theirs > LEAST_SPEEDUP * sum(each.calls * each.baseline.rooftune_us for each in sizes)
+
+
 class Verdict(Struct):
     type: ProblemType
     sizes: list[Measured]
@@ -47,11 +63,8 @@ class Verdict(Struct):
         ]
         # Calls of fixed sizes have code of their own, which says little about a range where that was measured too.
         alike = [each for each in alike if each.is_of_range == any(map(varies, sizes))] or alike
-        if len(outcomes := {each.baseline.is_beaten for each in alike}) > 1:
-            theirs = sum(each.calls * each.baseline.vendor_us for each in alike)
-            return theirs > LEAST_SPEEDUP * sum(each.calls * each.baseline.rooftune_us for each in alike)
-        if outcomes or any(map(varies, sizes)):
-            return True in outcomes
+        if alike or any(map(varies, sizes)):
+            return gains(alike)
         return is_between_winners(sizes, ((each.sizes, each.baseline.is_beaten) for each in self.sizes))
 
 
@@ -65,10 +78,16 @@ class Verdicts(_Label):
     """A digest of all that `tune` was asked to compare, by which a later run knows whether it may resume."""
     fusions: dict[str, Verdict]
     """By `Fusion.key`."""
+    tables: dict[str, list[Timed]] = {}
+    """By `Tabulation.key`."""
 
     @classmethod
-    def of(cls, request: str, fusions: dict[str, Verdict]) -> "Verdicts":
-        return cls(_FORMAT, _VERSION, request, fusions)
+    def of(cls, request: str, fusions: dict[str, Verdict], tables: dict[str, list[Timed]] | None = None) -> "Verdicts":
+        return cls(_FORMAT, _VERSION, request, fusions, tables or {})
+
+    @property
+    def winning_tables(self) -> list[str]:
+        return sorted(key for key, sizes in self.tables.items() if gains(sizes))
 
     @property
     def winners(self) -> dict[str, Verdict]:

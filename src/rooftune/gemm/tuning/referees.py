@@ -17,6 +17,7 @@ MakeReferee = Callable[[Path, int], object]
 
 compile(case)                prepares a comparison, without using the GPU
 compare_fusion(case)         gives a Baseline or a Rejection
+compare_tables(case)         the same, for a `TableCase`
 compare_operator(problem)    the same, for a problem of `gemm/problem/operators.py`
 """
 

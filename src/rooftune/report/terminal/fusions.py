@@ -1,4 +1,4 @@
-"""What `rooftune tune` prints about the fusions of a compiled model."""
+"""What `rooftune tune` prints about the fusions and tables of a compiled model."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rooftune.gemm.backend import Baseline, Rejection
 from rooftune.gemm.fusion.finder import Fusion
-from rooftune.gemm.inputs.fusion_cases import Candidates, Compared
+from rooftune.gemm.inputs.fusion_cases import Candidates, Compared, ComparedTables
 from rooftune.gemm.problem.epilogue_text import spelled
 from rooftune.gemm.runtime.verdicts import FILE, FOLDER
 from rooftune.report.output import console, tell, text_table
@@ -24,6 +24,9 @@ def tell_candidates(candidates: Candidates) -> None:
     for each in candidates.chosen[:_LISTED]:
         sizes = ", ".join(case.fusion.problem.label for case in each.cases)
         tell(f"  {sizes}: {scaled(each.saved_bytes, 'B')} by {_epilogue(each.cases[0].fusion)}")
+    if functions := sorted({name for cases in candidates.tables for name in cases[0].functions}):
+        sizes = counted(sum(map(len, candidates.tables)), "size")
+        tell(f"The compiled graphs repeat {' and '.join(functions)} where a table may be faster, at {sizes}.")
 
 
 def show_fusions(compared: Sequence[Compared], folder: Path, form: str) -> None:
@@ -36,6 +39,22 @@ def show_fusions(compared: Sequence[Compared], folder: Path, form: str) -> None:
     served = sum(each.is_served for each in compared)
     times = f" {folder / FOLDER / FILE} has the times." * any(isinstance(each.outcome, Baseline) for each in compared)
     tell(f"A fused kernel takes the place of Inductor's code at {served} of {counted(len(compared), 'size')}.{times}")
+    _tell_reasons(compared)
+
+
+def show_tables(compared: Sequence[ComparedTables], form: str) -> None:
+    if not compared:
+        return
+    if form == "table":
+        print("\nStored as tables under torch.compile, with the kernels that read them")
+        headers = ("Functions", "Elements", "Calls", "Inductor", "rooftune", "Speed-up", "Served")
+        rows = [[", ".join(each.functions), f"{each.elements:,}", *_outcome(each)] for each in compared]
+        console().print(text_table(headers, rows, left=(0,)))
+    tell(f"Tables are stored at {sum(each.is_served for each in compared)} of {counted(len(compared), 'size')}.")
+    _tell_reasons(compared)
+
+
+def _tell_reasons(compared: Sequence[Compared | ComparedTables]) -> None:
     for reason, count in Counter(
         each.outcome.reason for each in compared if isinstance(each.outcome, Rejection)
     ).items():
@@ -43,18 +62,15 @@ def show_fusions(compared: Sequence[Compared], folder: Path, form: str) -> None:
 
 
 def _row(compared: Compared) -> list[str]:
+    return [compared.fusion.problem.label, _summary(compared.fusion), *_outcome(compared)]
+
+
+def _outcome(compared: Compared | ComparedTables) -> list[str]:
     outcome, times = compared.outcome, ["", "", ""]
     if isinstance(outcome, Baseline):
         theirs, ours = outcome.vendor_us, outcome.rooftune_us
         times = [duration(theirs * 1000), duration(ours * 1000), f"{theirs / ours:.2f}"]
-    fusion = compared.fusion
-    return [
-        fusion.problem.label,
-        _summary(fusion),
-        f"{compared.calls:,.0f}",
-        *times,
-        "yes" if compared.is_served else "no",
-    ]
+    return [f"{compared.calls:,.0f}", *times, "yes" if compared.is_served else "no"]
 
 
 def _epilogue(fusion: Fusion) -> str:

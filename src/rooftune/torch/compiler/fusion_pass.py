@@ -1,13 +1,16 @@
-"""Rewrites one graph with the fusions that a library serves."""
+"""Rewrites one graph with the fusions and the tables that a library serves."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from rooftune.gemm.fusion.finder import Fusion, find_fusions
+from rooftune.gemm.fusion.finder import find_fusions
 from rooftune.gemm.fusion.graph import Graph, Unreadable
+from rooftune.gemm.fusion.tables import find_tabulations
 from rooftune.torch.compiler.rewrite import Rewriter
 from rooftune.torch.compiler.served import Fusions
+from rooftune.torch.compiler.tabulate import Tabulator
 
 
 def fuse(module: Any, fusions: Fusions) -> None:
@@ -21,13 +24,18 @@ def fuse(module: Any, fusions: Fusions) -> None:
         for fusion in find_fusions(graph)
         if fusion.key in fusions.verdicts and fusions.verdicts[fusion.key].serves(fusion.sizes, graph.sizes.varies)
     ]
-    if not chosen:
+    # Each was compared without the other, so a tabulation yields to a fusion of the same nodes.
+    fused = {name for fusion in chosen for name in fusion.region.nodes}
+    tabulations = [each for each in find_tabulations(graph) if each.key in fusions.tables and not fused & each.touched]
+    if not (chosen or tabulations):
         return
-    _require_same(graph, module.graph, chosen)
-    rewriter = Rewriter(module.graph)
+    _require_same(graph, module.graph, fused.union(*({*each.inlined, *each.readers} for each in tabulations)))
+    rewriter, tabulator = Rewriter(module.graph), Tabulator(module.graph)
     try:
         for fusion in chosen:
             rewriter.fuse(fusion, fusions.name(fusion.key))
+        for tabulation in tabulations:
+            tabulator.tabulate(tabulation)
     finally:
         module.recompile()
 
@@ -37,13 +45,13 @@ def printed(module: Any) -> str:
     return str(module.print_readable(print_output=False, **options))
 
 
-def _require_same(graph: Graph, live: Any, fusions: list[Fusion]) -> None:
+def _require_same(graph: Graph, live: Any, names: Iterable[str]) -> None:
     """A node that was misread, or a reader that was missed, could change the model's results."""
     nodes = list(live.nodes)
     by_name = {node.name: node for node in nodes}
     if len(nodes) != len(graph.nodes):
         raise Unreadable(f"{len(graph.nodes)} of a graph's {len(nodes)} nodes are printed")
-    for name in (name for fusion in fusions for name in fusion.region.nodes):
+    for name in names:
         node, read = by_name[name], graph[name]
         operator = str(node.target) if isinstance(node.target, torch._ops.OpOverload) else node.target.__name__
         if (operator, {each.name for each in node.all_input_nodes}) != (read.operator, set(read.inputs)):

@@ -5,50 +5,34 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx import map_arg
 
 from rooftune.gemm.fusion.finder import Fusion
 from rooftune.gemm.fusion.frames import Product, inverse, permuted
 from rooftune.gemm.fusion.translation import Placed, Result
+from rooftune.torch.compiler.editor import Editor, Impossible, Node, expression_of, sizes_in
 from rooftune.torch.compiler.fused_op import FUSED_GEMM
 
 aten = torch.ops.aten
 
-Node = Any
-_ORIGIN = ("stack_trace", "nn_module_stack", "source_fn_stack", "from_node", "original_aten", "seq_nr", "custom")
 
-
-class _Impossible(Exception):
-    """This one fusion cannot be written into this graph."""
-
-
-class Rewriter:
+class Rewriter(Editor):
     """Takes the fusions of a graph in their order. The graph is whole and in order after each, even after an error."""
 
     def __init__(self, graph: Any) -> None:
-        self._graph = graph
-        self._nodes: dict[str, Node] = {node.name: node for node in graph.nodes}
-        """By their first names, so that a later fusion finds what replaced its operand."""
-        self._sizes: dict[object, tuple[Node, int | None]] = {}
-        self._new: list[Node] = []
+        super().__init__(graph)
         self._hoisted: list[tuple[Node, Node]] = []
         """Each with the node that followed it."""
-        self._anchor: Node = None
-        for node in graph.find_nodes(op="placeholder"):
-            self._sizes = _sizes_in(node) | self._sizes
 
     def fuse(self, fusion: Fusion, name: str) -> bool:
-        # The call takes the place of a pair's first GEMM, whose readers may stand before the second.
-        self._new, self._hoisted, self._anchor = [], [], self._nodes[fusion.region.gemms[0]]
+        self._hoisted = []
         try:
-            with self._anchor.meta["val"].fake_mode:
+            # The call takes the place of a pair's first GEMM, whose readers may stand before the second.
+            with self._adding(self._nodes[fusion.region.gemms[0]]):
                 replacements = self._add(fusion, name)
         except BaseException as error:
-            for node in reversed(self._new):
-                self._graph.erase_node(node)
             for node, following in reversed(self._hoisted):
                 following.prepend(node)
-            if isinstance(error, _Impossible):
+            if isinstance(error, Impossible):
                 return False
             raise
         old = [self._nodes[each] for each in reversed(fusion.region.nodes)]
@@ -63,13 +47,13 @@ class Rewriter:
         given = [self._nodes[each.name] for each in fusion.operands]
         annotations = [self._nodes[each.placed.name].meta.get("custom") for each in fusion.results]
         if any(each != gemm.meta.get("custom") for each in annotations for gemm in gemms):  # such as a stream
-            raise _Impossible
+            raise Impossible
         a, matrices = gemms[0].args[-2], [gemm.args[-1] for gemm in gemms]
         self._hoist([*matrices, *given], gemms)
         if fusion.is_halved:
             half = fusion.problem.m
             matrices = [self._call(aten.slice.Tensor, matrices[0], 1, start, start + half) for start in (0, half)]
-        epilogue, near = fusion.problem.type.fused, _sizes_in(a) | _sizes_in(matrices[0])
+        epilogue, near = fusion.problem.type.fused, sizes_in(a) | sizes_in(matrices[0])
         assert epilogue
         product = Product(a.meta["val"].shape[0], matrices[0].meta["val"].shape[1])
         operands = [
@@ -85,7 +69,7 @@ class Rewriter:
         late, waiting = set(), list(operands)
         while waiting:
             if (node := waiting.pop()) in gemms:  # One of its sizes is read off a product.
-                raise _Impossible
+                raise Impossible
             if node > self._anchor and node not in late:
                 late.add(node)
                 waiting += node.all_input_nodes
@@ -107,32 +91,11 @@ class Rewriter:
     def _permuted(self, node: Node, order: Sequence[int]) -> Node:
         return node if list(order) == sorted(order) else self._call(aten.permute.default, node, list(order))
 
-    def _shape(self, shape: Sequence[Any], near: dict[object, Any]) -> list[Any]:
-        """An argument for reshape. A graph holds a symbolic size as a node, and one size may be left open."""
-        sizes = [self._size(size, near) for size in shape]
-        if sum(size is None for size in sizes) > 1:
-            raise _Impossible
-        return [-1 if size is None else size for size in sizes]
-
-    def _size(self, size: Any, near: dict[object, Any]) -> Node | int | None:
-        if isinstance(expression := _expression(size), int):
-            return expression
-        source, dim = self._sizes.get(expression) or near.get(expression) or (None, None)
-        return source if dim is None else self._call(aten.sym_size.int, source, dim)
-
-    def _call(self, target: Any, *args: Any) -> Node:
-        value = target(*map_arg(args, lambda each: each.meta["val"]))
-        with self._graph.inserting_before(self._anchor):
-            node = self._graph.call_function(target, args)
-        self._new.append(node)
-        node.meta.update({key: self._anchor.meta[key] for key in _ORIGIN if key in self._anchor.meta}, val=value)
-        return node
-
     def _erase_unused(self, nodes: Sequence[Node]) -> None:
         """A node that is only asked for its size would keep the unfused GEMM alive."""
         for node in nodes:
             for user in list(node.users):
-                if user.target is aten.sym_size.int and (known := self._sizes.get(_expression(user.meta["val"]))):
+                if user.target is aten.sym_size.int and (known := self._sizes.get(expression_of(user.meta["val"]))):
                     if known[1] is None:
                         user.replace_all_uses_with(known[0])
                         self._graph.erase_node(user)
@@ -140,15 +103,3 @@ class Rewriter:
                         user.args = known
             if not node.users and not node._erased:
                 self._graph.erase_node(node)
-
-
-def _expression(size: Any) -> object:
-    expression = size.node.expr if isinstance(size, torch.SymInt) else size
-    return int(expression) if getattr(expression, "is_number", False) else expression
-
-
-def _sizes_in(node: Node) -> dict[object, tuple[Node, int | None]]:
-    """Each symbolic size that a node is or has, with the dimension if it is a tensor."""
-    value = node.meta.get("val")
-    sizes = enumerate(value.shape) if isinstance(value, torch.Tensor) else [(None, value)]
-    return {_expression(size): (node, dim) for dim, size in sizes if isinstance(size, torch.SymInt)}

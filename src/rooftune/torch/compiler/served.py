@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -73,9 +73,10 @@ BY_NAME: dict[str, Served] = {}
 
 
 class Fusions:
-    def __init__(self, folder: Path, verdicts: dict[str, Verdict]) -> None:
-        self.verdicts = verdicts
-        self.digest = _digest(verdicts)
+    def __init__(self, folder: Path, verdicts: dict[str, Verdict], tables: Sequence[str] = ()) -> None:
+        """`tables` has the keys of the tabulations that are served."""
+        self.verdicts, self.tables = verdicts, tables
+        self.digest = _digest((verdicts, tables))
         """It stands for all that decides how a graph is rewritten, and so is part of the keys of PyTorch's caches."""
         load = cache(lambda: Library.load(folder / FOLDER))
         for key, verdict in verdicts.items():
@@ -85,7 +86,9 @@ class Fusions:
     @classmethod
     def read(cls, folder: Path) -> "Fusions | None":
         verdicts = read_verdicts(folder)
-        return cls(folder, verdicts.winners) if verdicts and verdicts.winners else None
+        if not (verdicts and (verdicts.winners or verdicts.winning_tables)):
+            return None
+        return cls(folder, verdicts.winners, verdicts.winning_tables)
 
     def name(self, key: str) -> str:
         return f"{self.digest}_{key}"
@@ -94,7 +97,7 @@ class Fusions:
         return [calls for key in self.verdicts for calls in BY_NAME[self.name(key)].calls()]
 
 
-def _digest(verdicts: dict[str, Verdict]) -> str:
+def _digest(verdicts: object) -> str:
     """The library's path is left out, so that machines can share a cache."""
     sources = [*Path(fusion.__file__).parent.glob("*.py"), *Path(__file__).parent.glob("*.py")]
     contents = [

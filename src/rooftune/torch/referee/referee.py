@@ -10,22 +10,22 @@ import torch
 from torch._inductor import inductor_prims  # noqa: F401  # It defines operators that graphs name.
 
 from rooftune.gemm.backend import Baseline, Rejection
-from rooftune.gemm.inputs.fusion_cases import Case
+from rooftune.gemm.inputs.fusion_cases import Case, TableCase
 from rooftune.gemm.problem.definition import Problem
 from rooftune.gemm.runtime.library import Library
 from rooftune.gemm.runtime.verdicts import Verdict
 from rooftune.torch.compiler.fused_op import serve_natively
 from rooftune.torch.compiler.rewrite import Rewriter
 from rooftune.torch.compiler.served import BY_NAME, Fusions
+from rooftune.torch.compiler.tabulate import Tabulator
 from rooftune.torch.referee import timing
+from rooftune.torch.referee.accuracy import disagreement, larger_errors
 from rooftune.torch.referee.calls import pairings
-from rooftune.torch.referee.regions import inputs_of, module_of
+from rooftune.torch.referee.regions import exact_results, inputs_of, module_of
 from rooftune.torch.router import Router
 
 # The graph has been through these passes already. The operator's name means nothing outside this process.
 _SETTINGS = {"pattern_matcher": False, "shape_padding": False, "fx_graph_cache": False}
-_MOST_ERROR = 2**-5  # as a share of an output's norm. The bench has checked the kernel: this checks the rewrite.
-_CHUNK = 1 << 26
 
 
 @contextmanager
@@ -41,36 +41,53 @@ class Referee:
         self._compiled: dict[object, tuple[str, list[Callable[..., Any]]]] = {}
 
     @_giving_memory_back()
-    def compile(self, case: Case) -> None:
+    def compile(self, case: Case | TableCase) -> None:
         """This runs nothing on the GPU and needs no kernel of ours, so it can go on while those are tuned."""
-        fusion = case.fusion
-        if (fusion.key, fusion.problem) in self._compiled:
+        if case.identity in self._compiled:
             return
-        name = Fusions(self._folder, {fusion.key: Verdict(fusion.problem.type, [])}).name(fusion.key)
         inputs = inputs_of(case, self._device, is_filled=False)
         modules = [module_of(case, inputs, self._device) for _ in range(2)]
-        if not Rewriter(modules[1].graph).fuse(fusion, name):
+        if isinstance(case, TableCase):
+            name, is_rewritten = "", Tabulator(modules[1].graph).tabulate(case.tabulation)
+        else:
+            fusion = case.fusion
+            name = Fusions(self._folder, {fusion.key: Verdict(fusion.problem.type, [])}).name(fusion.key)
+            is_rewritten = Rewriter(modules[1].graph).fuse(fusion, name)
+        if not is_rewritten:
             raise ValueError("the region cannot be rewritten")
         modules[1].recompile()
         with torch.no_grad():
             sides = [torch._inductor.compile(module, inputs, _SETTINGS) for module in modules]
-        self._compiled[fusion.key, fusion.problem] = name, sides
+        self._compiled[case.identity] = name, sides
 
     @_giving_memory_back()
     def compare_fusion(self, case: Case) -> Baseline | Rejection:
         """Inductor's side gets the library's plain kernels, as it would in the program."""
         self.compile(case)
-        name, compiled = self._compiled.pop((case.fusion.key, case.fusion.problem))
+        name, compiled = self._compiled.pop(case.identity)
         BY_NAME[name].refusal = ""
         torch.manual_seed(0)
         inputs = inputs_of(case, self._device, is_filled=True)
         sides = [partial(each, *inputs) for each in compiled]
         with closing(Router(self._library._index, lambda: self._library)), torch.no_grad():
             serve_natively()  # The host's time counts, so it must be that of the program.
-            fault = _disagreement(*(side() for side in sides))
+            fault = disagreement(*(side() for side in sides))
             if reason := BY_NAME[name].refusal or fault:
                 return Rejection(reason.rstrip("."))
             return _baseline(f"Inductor {torch.__version__}", sides)
+
+    @_giving_memory_back()
+    def compare_tables(self, case: TableCase) -> Baseline | Rejection:
+        """Both sides are Inductor's code. No bench has checked ours, so each element is compared here."""
+        self.compile(case)
+        _, compiled = self._compiled.pop(case.identity)
+        torch.manual_seed(0)
+        inputs = inputs_of(case, self._device, is_filled=True)
+        sides = [partial(each, *inputs) for each in compiled]
+        with torch.no_grad():
+            if fault := larger_errors(exact_results(case, inputs, self._device), *(side() for side in sides)):
+                return Rejection(fault)
+            return _baseline(f"Inductor {torch.__version__}", sides, case.tabulation.repeats)
 
     @_giving_memory_back()
     def compare_operator(self, problem: Problem) -> Baseline | Rejection:
@@ -82,7 +99,7 @@ class Referee:
             except (RuntimeError, ValueError) as error:
                 outcome = outcome or Rejection(f"PyTorch refuses it: {str(error).strip().splitlines()[0].rstrip('.')}")
                 continue
-            fault = _disagreement([expected], [ours()])
+            fault = disagreement([expected], [ours()])
             outcome = Rejection(fault) if fault else _baseline(opponent, [theirs, ours])
             if isinstance(outcome, Rejection) or outcome.is_beaten:
                 break
@@ -94,21 +111,11 @@ class Referee:
         return Library.load(self._folder)
 
 
-def _baseline(opponent: str, sides: Sequence[Callable[[], object]]) -> Baseline:
-    """Our side is charged for any time that the host needs beyond what the other side takes anyway."""
+def _baseline(opponent: str, sides: Sequence[Callable[[], object]], layers: int = 1) -> Baseline:
+    """Our side is charged for any time that the host needs beyond what the other side takes anyway.
+
+    Where `layers` share one launch of ours, they share that charge.
+    """
     theirs, ours = timing.time_sides(sides)
-    return Baseline.of(opponent, round(theirs.gpu_us, 3), round(ours.gpu_us + max(ours.host_us - max(theirs), 0), 3))
-
-
-def _disagreement(expected: Sequence[Any], found: Sequence[Any]) -> str:
-    for index, (theirs, ours) in enumerate(zip(expected, found, strict=True)):
-        if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
-            return f"its result {index} has another shape or type than PyTorch's"
-        error = size = 0.0
-        for parts in zip(theirs.reshape(-1).split(_CHUNK), ours.reshape(-1).split(_CHUNK), strict=True):
-            one, other = (each.float().nan_to_num(1e9, 1e9, -1e9) for each in parts)
-            error += float((one - other).norm()) ** 2
-            size += float(one.where(one.abs() < 1e9, 0).norm()) ** 2
-        if not error <= _MOST_ERROR**2 * size:
-            return f"its result {index} differs from PyTorch's by {(error / max(size, 1e-30)) ** 0.5:.2g} of its norm"
-    return ""
+    charge = max(ours.host_us - max(theirs), 0) / layers
+    return Baseline.of(opponent, round(theirs.gpu_us, 3), round(ours.gpu_us + charge, 3))

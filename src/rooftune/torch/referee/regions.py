@@ -12,7 +12,7 @@ from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from rooftune.errors import RooftuneError
 from rooftune.gemm.fusion.graph import INPUT, ITEM, Named, Node, Ref, Tensor
 from rooftune.gemm.fusion.regions import operands_of
-from rooftune.gemm.inputs.fusion_cases import Case
+from rooftune.gemm.inputs.fusion_cases import Case, TableCase
 
 _TYPES = {
     "bf16": torch.bfloat16,
@@ -28,15 +28,17 @@ _TYPES = {
     "f8e4m3fn": torch.float8_e4m3fn,
     "f8e5m2": torch.float8_e5m2,
 }
+_NARROW = torch.bfloat16, torch.float16
 
 
-def module_of(case: Case, inputs: Sequence[Any], device: Any) -> Any:
+def module_of(case: Case | TableCase, inputs: Sequence[Any], device: Any, *, in_f32: bool = False) -> Any:
     graph = torch.fx.Graph()
     values: dict[str, Any] = {}
 
     def argument(value: Any) -> Any:
         if isinstance(value, Named):
-            return device if value.name == "device" else _constant(value.name)
+            named = device if value.name == "device" else _constant(value.name)
+            return torch.float32 if in_f32 and named in _NARROW else named
         if isinstance(value, tuple):
             return [argument(each) for each in value]
         return values[value.name] if isinstance(value, Ref) else value
@@ -47,26 +49,40 @@ def module_of(case: Case, inputs: Sequence[Any], device: Any) -> Any:
         else:
             args, kwargs = tuple(map(argument, node.args)), {key: argument(each) for key, each in node.kwargs.items()}
             values[node.name] = graph.create_node("call_function", _target(node), args, kwargs, name=node.name)
-    graph.output([values[name] for name in case.fusion.region.results])
+    region = case.fusion.region if isinstance(case, Case) else case.tabulation.region
+    graph.output([values[name] for name in region.results])
     module = torch.fx.GraphModule({}, graph)
     FakeTensorProp(module, FakeTensorMode()).propagate(*inputs)
     return module
 
 
-def inputs_of(case: Case, device: Any, *, is_filled: bool) -> list[Any]:
+def exact_results(case: TableCase, inputs: Sequence[Any], device: Any) -> Any:
+    """From PyTorch's eager operators, with f32 in place of each 16-bit type."""
+    wide = [each.float() if each.dtype in _NARROW else each for each in inputs]
+    return module_of(case, wide, device, in_f32=True)(*wide)
+
+
+def inputs_of(case: Case | TableCase, device: Any, *, is_filled: bool) -> list[Any]:
     """Products are about 1, as in a model. Indices are 0, which is always valid, and vectors are positive."""
-    by_name, problem = {node.name: node for node in case.nodes}, case.fusion.problem
-    operands = [[_base(by_name, name) for name in operands_of(by_name[gemm])] for gemm in case.fusion.region.gemms]
-    scales = {a: 1.0 for a, _ in operands} | {b: problem.k**-0.5 for _, b in operands}
+    scales, least_tile = _scales(case)
     inputs = []
     for node in case.nodes:
         if node.operator == INPUT and (tensor := node.tensor):
             memory = torch.empty(_span(tensor), dtype=_TYPES[tensor.dtype], device=_device_of(tensor, device))
             if is_filled:
-                is_tile = math.prod(tensor.shape) >= problem.outputs
+                is_tile = math.prod(tensor.shape) >= least_tile
                 _fill(memory, scales.get(node.name, 1.0 if is_tile else None))
             inputs.append(memory.as_strided(tensor.shape, tensor.strides))
     return inputs
+
+
+def _scales(case: Case | TableCase) -> tuple[dict[str, float], int]:
+    """The deviations of the GEMMs' operands, and the fewest elements of an input that is no vector."""
+    if isinstance(case, TableCase):
+        return {}, case.elements // len(case.tabulation.region.results)
+    by_name, problem = {node.name: node for node in case.nodes}, case.fusion.problem
+    operands = [[_base(by_name, name) for name in operands_of(by_name[gemm])] for gemm in case.fusion.region.gemms]
+    return {a: 1.0 for a, _ in operands} | {b: problem.k**-0.5 for _, b in operands}, problem.outputs
 
 
 def _fill(memory: Any, scale: float | None) -> None:
