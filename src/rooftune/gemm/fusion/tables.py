@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from rooftune.gemm.fusion import finder
+from rooftune.gemm.fusion import finder, frames
 from rooftune.gemm.fusion.graph import Graph, Ref
 from rooftune.gemm.fusion.memory import Memory
 from rooftune.gemm.fusion.operators import COSTLY, REDUCTIONS, Kind
@@ -168,8 +168,11 @@ class _Finder:
         return self._digests[value.name] if self._is_computed(value.name) else self._layout(value.name)
 
     def _layout(self, name: str) -> object:
-        tensor, varies = self._graph[name].tensor, self._graph.sizes.varies
-        return tensor and (tensor.dtype, [None if varies(each) else each for each in (*tensor.shape, *tensor.strides)])
+        """Without the strides of dimensions of size 1, which may change with the forward graph's code."""
+        if not (tensor := self._graph[name].tensor):
+            return None
+        sizes = (*tensor.shape, *frames.trimmed(tensor.shape, tensor.strides))
+        return tensor.dtype, [None if self._graph.sizes.varies(each) else each for each in sizes]
 
     def _bytes(self, readers: Collection[str]) -> int:
         return sum(self._graph[table].bytes for table in set().union(*map(self._readers.__getitem__, readers)))
