@@ -121,6 +121,12 @@ def test_names_stay_text(tmp_path):
     assert "[bold]\\x1b[2J:smile:" in cli("analyze", run).out
 
 
+def test_a_line_break_in_a_name_starts_no_row(tmp_path):
+    run = counter_run(tmp_path, {READ: [1]}, kernel=["first\nsecond"])
+    for text in (cli("analyze", run).out, cli("diff", run, run).out):
+        assert text.count("second") == text.count("first second") > 0
+
+
 def test_a_chip_without_metrics_still_shows_its_counters(tmp_path):
     result = cli("analyze", counter_run(tmp_path, {"WAVES": [1234]}, arch="gfx1030"))
     assert "no metrics for gfx1030" in result.err

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
+from rooftune.messages import one_line
 from rooftune.messages import printable as printable
 from rooftune.messages import tell as tell
 
@@ -42,7 +43,7 @@ def text_table(headers: Sequence[str], rows: Iterable[Sequence[str]], *, left: S
         is_text = number in left
         table.add_column(Text(header), justify="left" if is_text else "right", overflow="fold", no_wrap=not is_text)
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(one_line(cell)) for cell in row))
     return table
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rooftune.analysis.timeline.counters import CounterStatistics, counter_statistics
 from rooftune.files import write_atomically
+from rooftune.messages import one_line
 from rooftune.report.output import printable
 from rooftune.run.recording import Recording
 
@@ -31,7 +32,7 @@ def write_counter_files(recording: Recording, folder: Path) -> list[Path]:
 
 
 def _cells(row: CounterStatistics) -> list[str]:
-    label = printable(row.kernel or SAMPLED).replace("\n", " ")
+    label = one_line(row.kernel or SAMPLED)
     figures = (row.sum, row.mean, row.min, row.max, row.variance, row.std)
     return [f"|0>>> {label}", str(row.count), printable(row.counter), *(f"{figure:.6f}" for figure in figures)]
 

@@ -8,6 +8,7 @@ from typing import Any
 from rooftune.analysis.metrics import Cell
 from rooftune.analysis.results import Analysis
 from rooftune.analysis.scope import Group
+from rooftune.messages import one_line
 from rooftune.metrics.catalog import Catalog
 from rooftune.metrics.listing import Definition, definition
 from rooftune.names import shorten
@@ -90,7 +91,7 @@ def _print_launches(kernels: Sequence[Group], launches: Sequence[Group]) -> None
     rows = [[str(g.rank), shorten(g.name, width), f"{g.dispatches:,}", _time(g)] for g in kernels]
     out.print(text_table(["#", "Kernel", "Calls", "Time"], rows, left=(1,)))
     print(f"\n{counted(len(launches), 'launch', 'launches')}\n{'Dispatch':>8} {'GPU':>6} {'Time':>9} {'#':>4}  Kernel")
-    names = {group.name: printable(shorten(group.name, width).replace("\n", " ")) for group in kernels}
+    names = {group.name: one_line(shorten(group.name, width)) for group in kernels}
     for g in launches:  # There may be millions, which a laid-out table is too slow for.
         gpu = g.device.id if g.device else ""
         print(f"{'' if g.dispatch is None else g.dispatch:>8} {gpu:>6} {_time(g):>9} {g.rank:>4}  {names[g.name]}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rooftune.analysis.diff.model import Diff, KernelChange, MovedWork, Part
+from rooftune.messages import one_line
 from rooftune.names import shorten, shorten_apart
 from rooftune.report import diff_words as words
 from rooftune.report.export import diff_records
@@ -187,13 +188,13 @@ def _names(rows: Sequence[_Row], width: int, kernels: Sequence[KernelChange]) ->
     """Kernels whose short names would equal another of `kernels` show where they differ."""
     names = {}
     for indent in {row.indent for row in rows}:
-        own = [printable(r.subject.name) for r in rows if r.indent == indent and isinstance(r.subject, KernelChange)]
-        own = list(dict.fromkeys([*own, *(printable(kernel.name) for kernel in kernels[:_MOST_APART])])) if own else []
+        own = [one_line(r.subject.name) for r in rows if r.indent == indent and isinstance(r.subject, KernelChange)]
+        own = list(dict.fromkeys([*own, *(one_line(kernel.name) for kernel in kernels[:_MOST_APART])])) if own else []
         names[indent] = dict(zip(own, shorten_apart(own, max(width - len(indent), 8)), strict=True))
 
     def name(row: _Row) -> str:
         if isinstance(row.subject, KernelChange):
-            return names[row.indent][printable(row.subject.name)]
+            return names[row.indent][one_line(row.subject.name)]
         if isinstance(row.subject, MovedWork):
             return words.part_name(row.subject, max(width, 24))
         return row.subject if isinstance(row.subject, str) else row.subject.name

@@ -13,6 +13,7 @@ from rooftune.analysis.hotspots.costs import cost_ranks, notable_not_selected, w
 from rooftune.analysis.hotspots.profile import InstructionProfile
 from rooftune.analysis.hotspots.records import Hotspots, Instruction, Line, Listing, Loop, Total, place
 from rooftune.analysis.hotspots.totals import has_run
+from rooftune.messages import one_line
 from rooftune.names import shorten
 from rooftune.report.output import console, printable
 from rooftune.units import counted, percent, scaled
@@ -271,7 +272,7 @@ def _title(kernel: Listing, width: int) -> str:
         f"{name} {value}" for name, value in (("rank", kernel.rank), ("dispatch", kernel.dispatch)) if value is not None
     ]
     origin = f" ({', '.join(origins)})" if origins else ""
-    return printable(shorten(kernel.name, max(width - len(origin), 20))) + origin
+    return one_line(shorten(kernel.name, max(width - len(origin), 20))) + origin
 
 
 def address_writer(instructions: Sequence[Instruction]) -> Callable[[Instruction], str]:
@@ -286,7 +287,7 @@ def address_writer(instructions: Sequence[Instruction]) -> Callable[[Instruction
 def _printable(column: Sequence[str]) -> Sequence[str]:
     if "".join(column).isprintable():
         return column
-    return [printable(cell).replace("\t", " ").replace("\n", " ") for cell in column]
+    return [one_line(cell) for cell in column]
 
 
 def _lines(headers: Sequence[str], columns: Sequence[Sequence[str]], widths: Sequence[int], figures: int) -> list[str]:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from rooftune.report.output import printable, write_csv, write_json
+from rooftune.messages import one_line
+from rooftune.report.output import write_csv, write_json
 from rooftune.units import counted
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def lines(entries: Sequence["Entry"], verbosity: int) -> Iterator[str]:
         yield title
         yield f"{'Instructions':>14}  {'Address     ' * (verbosity >= 1)}Name"
         for entry in own:
-            yield printable(_line(entry, verbosity)).replace("\n", " ")
+            yield one_line(_line(entry, verbosity))
             yield from (f"{'':18}{address:#x}  {text}" for address, text in entry.code)
 
 

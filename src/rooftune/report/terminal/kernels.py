@@ -6,6 +6,7 @@ from rooftune.analysis.findings import Finding
 from rooftune.analysis.kernels import KernelAnalysis
 from rooftune.analysis.roofline import Place, Roof
 from rooftune.analysis.scope import Group
+from rooftune.messages import one_line
 from rooftune.metrics.neutral import Words
 from rooftune.names import shorten, shorten_apart
 from rooftune.report.output import console, paragraph, printable, text_table
@@ -66,7 +67,7 @@ def print_group_heading(group: Group) -> None:
     facts = f"  {counted(group.dispatches, 'launch', 'launches')}{each}"
     number = f"{'dispatch ' * (group.dispatch is not None)}{_number(group)} ".lstrip()
     name = shorten(group.name, max(24, out.width - len(facts) - len(number)))
-    out.print(f"{number}{printable(name)}", style="bold", end="")
+    out.print(f"{number}{one_line(name)}", style="bold", end="")
     out.print(facts)
     for note, count in list(group.notes.items())[:_MOST_NOTES]:
         paragraph(f"{count:,} of {group.dispatches:,} launches: {note}" if group.dispatches > 1 else note, 2, "dim")

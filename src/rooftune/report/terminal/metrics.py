@@ -6,6 +6,7 @@ from itertools import chain, groupby
 
 from rooftune.analysis.metrics import ONLY_ONE_LAUNCH, VALUE_COLUMNS, Cell
 from rooftune.analysis.scope import Group
+from rooftune.messages import one_line
 from rooftune.metrics.catalog import Catalog, Metric
 from rooftune.metrics.listing import definition
 from rooftune.report.output import console, csv_cell, paragraph, printable, text_table, write_lines
@@ -73,7 +74,7 @@ def _print_channels(cells: Sequence[Cell], decimals: int) -> None:
 
 def _print_table(headers: Sequence[str], rows: Sequence[Sequence[str]], left: Sequence[int]) -> None:
     """rich is slow over thousands of metrics, so it lays out only the tables that must wrap."""
-    out, cells = console(), [headers, *([printable(cell) for cell in row] for row in rows)]
+    out, cells = console(), [headers, *([one_line(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     if (width := sum(widths) + 3 * (len(widths) - 1)) > out.width:
         out.print(text_table([textwrap.fill(header, 18) for header in headers], rows, left=left))

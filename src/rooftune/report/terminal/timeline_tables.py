@@ -12,9 +12,10 @@ from rooftune.analysis.timeline.functions import SAMPLED_KINDS, Function
 from rooftune.analysis.timeline.gaps import Gap
 from rooftune.analysis.timeline.ranks import Rank, Ranks
 from rooftune.analysis.timeline.totals import CopyTotals, Totals
+from rooftune.messages import one_line
 from rooftune.names import shorten, shorten_apart
 from rooftune.report.export.counter_files import SAMPLED
-from rooftune.report.output import paragraph, printable, text_table
+from rooftune.report.output import paragraph, text_table
 from rooftune.units import duration, scaled
 
 Cut = Literal["start", "end"] | None
@@ -230,7 +231,7 @@ class Tables:
         indents = [_indent(depth, width) for depth in depths] or [""] * len(rows)
         names = [indent + _fitted(row[0], width - len(indent), cut) for indent, row in zip(indents, rows, strict=True)]
         if not (cut or any(depths)) and len(set(names)) < len({row[0] for row in rows}):
-            names = shorten_apart([printable(row[0]).replace("\n", " ") for row in rows], width)
+            names = shorten_apart([one_line(row[0]) for row in rows], width)
         cells = [[name, *(row[number] for number in kept)] for name, row in zip(names, rows, strict=True)]
         self._part()
         self._console.print(text_table([headers[0], *(headers[number] for number in kept)], cells))
@@ -244,7 +245,7 @@ class Tables:
 
 
 def _fitted(name: str, width: int, cut: Cut = None) -> str:
-    name = printable(name).replace("\n", " ")
+    name = one_line(name)
     if len(name) <= width:
         return name
     if cut == "end":
