@@ -16,15 +16,17 @@ from rooftune.gemm.fusion import finder, tables
 from rooftune.gemm.runtime.verdicts import Measured, Verdict
 from rooftune.torch.compiler import fusion_pass, hook, served
 from rooftune.torch.compiler.unfused import evaluate
+from rooftune.torch.referee.regions import _TYPES
 
 WON = Baseline.of("Inductor", 2, 1)
 
 
-def fused(epilogue, a, b, *operands):
+def fused(epilogue, a, b, *operands, ends=None):
     """As `Library.fused`, with its demands on layouts."""
     assert all(1 in each.stride() for each in (a, *(b if isinstance(b, tuple) else [b])))
     assert all(each.ndim == 0 or each.stride(-1) == 1 for each in operands)
-    return evaluate(epilogue, a, b if isinstance(b, tuple) else [b], operands)
+    assert [each.dtype for each in operands] == [_TYPES[each.dtype] for each in epilogue.operands]
+    return evaluate(epilogue, a, b if isinstance(b, tuple) else [b], operands, ends)
 
 
 @contextmanager

@@ -55,6 +55,69 @@ def test_in_inference_a_gated_pair_stores_one_tile_and_the_residual_stream_is_no
     assert (each.products, len(each.outputs), count) == (2, 1, 2)
 
 
+def test_stock_experts_mask_and_gate_the_halves_of_their_weights():
+    text = "mask: per_row[i32]; gate = where(mask, 0, ab); gate / (exp(-gate) + 1) * where(mask, 0, ab2)"
+    assert found("qwen3_moe") == {epilogue(text, 2): 2}
+    problem = find_fusions(Graph(recorded("qwen3_moe")))[0].problem
+    assert (problem.label, problem.type.layout, problem.stride_a) == ("48x240x64 in 8 groups", "TN", 2 * 48 * 64)
+
+
+def grouped_fusions(*lines, call="arg0, experts, ends", result=TILE, groups=4, **inputs):
+    gemm = "mm", result, f"aten._grouped_mm.default({call})"
+    given = {"experts": tensor(groups, 32, 64), "ends": tensor(groups, dtype="i32")}
+    return fusions_of(gemm, *lines, **given | inputs)
+
+
+def test_only_plain_groups_of_rows_are_fused_and_each_number_of_them_is_compared():
+    relu = ("y", TILE, "aten.relu.default(mm)"), "y"
+    [four], [five] = grouped_fusions(*relu, call="arg0, experts, ends, None, None"), grouped_fusions(*relu, groups=5)
+    assert (four.problem.type.grouped, four.sizes, four.key == five.key) == ("n", five.sizes, False)
+    assert not grouped_fusions(*relu, call="arg0, experts, ends, bias", bias=tensor(4, 64))
+    assert not grouped_fusions(*relu, call="arg0, experts")
+    assert not grouped_fusions(*relu, ends=tensor(4, dtype="i32", strides=[2]))
+    assert not grouped_fusions(*relu, result=tensor(96, 64, strides=(72, 1)))
+
+
+def test_grouped_gemms_are_a_pair_only_with_the_same_ends():
+    for ends, gemms in (("ends", ("mm", "second")), ("other", ("second",))):
+        second = "second", TILE, f"aten._grouped_mm.default(arg0, experts, {ends})"
+        lines = second, ("mul", TILE, "aten.mul.Tensor(mm, second)"), "mul"
+        assert [each.region.gemms for each in grouped_fusions(*lines, other=tensor(4, dtype="i32"))] == [gemms]
+
+
+def test_groups_leave_the_sums_of_columns_to_inductor():
+    lines = ("y", TILE, "aten.relu.default(mm)"), ("total", tensor(64), "aten.sum.dim_IntList(y, [0])"), "y, total"
+    assert [each.problem.type.fused for each in grouped_fusions(*lines)] == [parse("max(ab, 0)", "bf16")]
+
+
+@pytest.mark.parametrize(
+    ("factor", "returned", "text"),
+    [
+        (tensor(96, 1), "y", "x: per_row; (ab * x) * (ab2 * x)"),
+        (tensor(96, 1), "y, scaled", "x: per_row; ab * x"),
+        (tensor(64), "y", None),
+    ],
+)
+def test_a_step_before_a_split_is_done_to_both_halves_if_it_is_the_same_for_both(factor, returned, text):
+    half = tensor(96, 32, strides=(64, 1))
+    fusions = fusions_of(
+        GEMM,
+        ("scaled", TILE, "aten.mul.Tensor(mm, factor)"),
+        ("left", half, "aten.slice.Tensor(scaled, 1, 0, 32)"),
+        ("right", half, "aten.slice.Tensor(scaled, 1, 32, 64)"),
+        ("y", tensor(96, 32), "aten.mul.Tensor(left, right)"),
+        returned,
+        factor=factor,
+    )
+    assert [each.problem.type.fused for each in fusions] == ([parse(text, "bf16")] if text else [])
+
+
+def test_a_value_that_inductor_computes_inside_a_scatter_is_not_stored():
+    for arguments, count in (("arg2, [rows], y", 0), ("y, [rows], arg2", 1)):
+        lines = ("y", TILE, "aten.relu.default(mm)"), ("put", TILE, f"aten.index_put.default({arguments}, True)")
+        assert len(fusions_of(GEMM, *lines, "put", rows=tensor(96, dtype="i64"))) == count
+
+
 def test_a_bias_is_added_before_the_product_is_rounded():
     [((each, saving), count)] = found("vit").items()
     assert (each.bias_step("bf16") is not None, saving, count) == (True, 2, 2)

@@ -62,6 +62,36 @@ def test_a_model_and_its_gradients_are_as_accurate_as_before(autocast, dynamic, 
     assert len(gemms) - len(found) == 18 - sum(len(each.region.gemms) for each in found)
 
 
+def experts(x, gate_up, gate, up, weights, ends, *, are_joined):
+    """As transformers has them. Rows past the last end are undefined until they are masked."""
+    is_past = (torch.arange(len(x)) >= ends[-1])[:, None]
+    if are_joined:
+        gate, up = torch._grouped_mm(x, gate_up.mT, ends).masked_fill(is_past, 0).chunk(2, dim=-1)
+    else:
+        gate, up = (torch._grouped_mm(x, each, ends).masked_fill(is_past, 0) for each in (gate, up))
+    y = torch.nn.functional.silu(gate) * up * weights[:, None]
+    return y, y.sum(0)
+
+
+@pytest.mark.parametrize(("are_joined", "dynamic"), [(True, True), (False, False)])
+def test_gated_experts_take_one_call_whatever_their_groups(are_joined, dynamic):
+    program, graphs = partial(experts, are_joined=are_joined), []
+    matrices = [parameter(4, 48, 16), parameter(4, 16, 24), parameter(4, 16, 24)]
+    with on_cpu.every_fusion_served() as found, torch.no_grad():
+        ours = torch.compile(program, backend=on_cpu.without_code_generation(graphs), dynamic=dynamic)
+        for rows, ends in ((40, [7, 7, 30, 40]), (40 + 13 * dynamic, [0, 9, 11, 33])):
+            inputs = torch.randn(rows, 16).bfloat16(), *matrices, torch.rand(rows).bfloat16(), torch.tensor(ends).int()
+            (y, total), (expected, _) = ours(*inputs), program(*inputs)
+            torch.testing.assert_close(y, expected, rtol=0.02, atol=0.01)
+            torch.testing.assert_close(total, y.sum(0), rtol=0.02, atol=0.05)
+    assert [(each.problem.batch, each.problem.type.products) for each in found] == [(4, 2)]
+    assert (fused_calls(*graphs), "_grouped_mm" in graphs[0].code) == (1, False)
+
+
+def parameter(*shape):
+    return torch.nn.Parameter(torch.randn(shape).bfloat16() / 4)
+
+
 def random_program(pick):
     """Steps after one or two GEMMs of 12 x 8 x 12, so that no size tells rows from columns."""
     shapes = [(12, 12), (3, 4, 12), (12, 4, 3), (4, 3, 3, 4), (144,)]
@@ -237,7 +267,7 @@ def test_another_pytorch_is_named_once_and_its_graph_is_left_as_it_is(monkeypatc
 
 
 def test_a_call_that_no_kernel_takes_is_still_right_and_is_reported(monkeypatch, capsys):
-    def refuse(*args):
+    def refuse(*args, ends):
         raise RooftuneError("Operand 0 is odd.")
 
     monkeypatch.setattr(on_cpu, "fused", refuse)
@@ -300,12 +330,18 @@ def test_each_fusion_of_a_stock_model_agrees_with_its_region(judge, monkeypatch,
     assert [getattr(each, "is_beaten", each) for each in outcomes] == [True] * max(len(outcomes), 1)
 
 
+def test_a_referee_gives_experts_groups_that_cover_all_rows(monkeypatch):
+    [case] = [each for each in cases_of("qwen3_moe", monkeypatch) if each.fusion.problem.type.grouped]
+    [ends] = [each for each in regions.inputs_of(case, CPU, is_filled=True) if each.dtype == torch.int32]
+    assert (len(ends), ends[-1], ends.diff().min() > 0) == (8, 3 * 40 * 2, True)
+
+
 def test_a_fusion_loses_by_a_wrong_result_or_by_a_slow_host(judge, monkeypatch):
     case, right = cases_of("phi3", monkeypatch)[0], on_cpu.fused
     monkeypatch.setattr(timing, "time_sides", lambda sides: [timing.Times(30, 20), timing.Times(20, 60)])
     assert (outcome := judge.compare_fusion(case)).rooftune_us == 50
     assert not outcome.is_beaten
-    monkeypatch.setattr(on_cpu, "fused", lambda *args: [each * 1.1 for each in right(*args)])
+    monkeypatch.setattr(on_cpu, "fused", lambda *args, ends: [each * 1.1 for each in right(*args)])
     assert "differs from PyTorch's by 0.1 of its norm" in judge.compare_fusion(case).reason
 
 

@@ -24,7 +24,7 @@ uint64_t mixed(uint64_t hash, int64_t word) { return (std::rotl(hash, 29) ^ word
 struct Key { // Everything that a decision in Python can depend on.
   uint64_t hash = 0;
   size_t size = 0;
-  int64_t words[96]; // A tensor takes at most 8, and a fused GEMM has at most 11.
+  int64_t words[98]; // A tensor takes at most 8. A fused GEMM has at most 12 of those, and 2 words more.
 
   void add(int64_t word) {
     words[size++] = word;

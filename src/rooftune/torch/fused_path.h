@@ -18,7 +18,7 @@ namespace {
 // It is never deleted, since compiled code can call the operator until the process ends.
 class FusedPath {
   using Tensors = std::vector<at::Tensor>;
-  using SecondMatrix = std::optional<at::Tensor>;
+  using MaybeTensor = std::optional<at::Tensor>;
 
   struct Rule {
     PackedLaunch launch;
@@ -56,28 +56,30 @@ private:
         registry_(torch::Library::IMPL, "rooftune", key, __FILE__, __LINE__) {}
 
   static Tensors enter(c10::DispatchKeySet keys, std::string_view name, const at::Tensor &a, const at::Tensor &b,
-                       const SecondMatrix &b2, at::TensorList operands) {
+                       const MaybeTensor &b2, at::TensorList operands, const MaybeTensor &ends) {
     Key key;
     key.add(std::hash<std::string_view>{}(name));
-    key.add(b2.has_value());
-    bool is_plain = operands.size() <= kMostOperands && describe(a, key) && describe(b, key) && (!b2 || describe(*b2, key));
+    key.add(b2.has_value() | ends.has_value() << 1);
+    bool is_plain = operands.size() <= kMostOperands && describe(a, key) && describe(b, key);
+    is_plain = is_plain && (!b2 || describe(*b2, key)) && (!ends || describe(*ends, key));
     for (const at::Tensor &operand : operands)
       is_plain = is_plain && describe(operand, key);
     if (const auto rule = is_plain ? current->rule_for(key) : nullptr)
-      return serve(*rule, a, b, b2, operands);
+      return serve(*rule, a, b, b2, operands, ends);
 
     Rule rule;
     const std::unique_ptr<Rule, void (*)(Rule *)> scope(&rule, [](Rule *) { pending = nullptr; });
     pending = is_plain ? &rule : nullptr;
     Tensors outputs = current->python_.call<Tensors, std::string_view, const at::Tensor &, const at::Tensor &,
-                                            const SecondMatrix &, at::TensorList>(current->op_, keys, name, a, b, b2, operands);
+                                            const MaybeTensor &, at::TensorList, const MaybeTensor &>(
+        current->op_, keys, name, a, b, b2, operands, ends);
     if (rule.count)
       current->add(key, std::move(rule), outputs);
     return outputs;
   }
 
-  static Tensors serve(const Rule &rule, const at::Tensor &a, const at::Tensor &b, const SecondMatrix &b2,
-                       at::TensorList operands) {
+  static Tensors serve(const Rule &rule, const at::Tensor &a, const at::Tensor &b, const MaybeTensor &b2,
+                       at::TensorList operands, const MaybeTensor &ends) {
     // As in gemm/nvidia/fused/launch.py. The kernels are column-major, so b is their A.
     c10::SmallVector<int64_t, 24> addresses = {address_of(b), address_of(a), address_of(b2 ? *b2 : b), 0, 0};
     for (const at::Tensor &operand : operands)
@@ -85,6 +87,8 @@ private:
     Tensors outputs;
     for (const auto &[shape, type] : rule.outputs)
       addresses.push_back(address_of(outputs.emplace_back(at::empty(shape, a.options().dtype(type)))));
+    if (ends)
+      addresses.push_back(address_of(*ends));
     rule.launch.run(a, addresses.data());
     ++*rule.count;
     return outputs;

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from rooftune.gemm.fusion.gemms import ends_of, operands_of
 from rooftune.gemm.fusion.graph import INPUT, Graph, Node, Ref, Tensor
 from rooftune.gemm.fusion.memory import Memory
 from rooftune.gemm.fusion.operators import Kind
-from rooftune.gemm.fusion.regions import Region, Regions, operands_of
+from rooftune.gemm.fusion.regions import Region, Regions
 from rooftune.gemm.fusion.traffic import Cut, Traffic
 from rooftune.gemm.fusion.translation import Placed, Result, Translation
-from rooftune.gemm.problem.definition import DType, Problem, ProblemType
+from rooftune.gemm.problem.definition import DType, Grouping, Problem, ProblemType
 
 GPU = "cuda"  # PyTorch calls AMD's GPUs so too.
 
@@ -39,6 +40,8 @@ class Fusion:
 
     def resized(self, actual: Callable[[int], int]) -> "Fusion":
         sizes = {name: actual(getattr(self.problem, name)) for name in ("m", "n", "k", "lda", "ldb")}
+        if self.problem.type.grouped:
+            sizes |= {"batch": actual(self.problem.batch), "stride_a": actual(self.problem.stride_a)}
         return replace(self, problem=Problem.of(self.problem.type, **sizes))
 
 
@@ -74,44 +77,55 @@ class _Finder:
             return
         if not ((cut := self._cut(region)) and self._memory.has_room(gemms, cut.outputs)):
             return
-        translation = Translation(self.regions, region, rounded=cut.outputs)
+        translation = Translation(self.regions, region, halves=cut.is_halved, rounded=cut.outputs)
         epilogue, operands, results = translation.translated(cut.outputs)
-        kind = ProblemType(DType(a.dtype), DType(a.dtype), trans_a, trans_b, fused=epilogue)
+        grouped = Grouping.n if ends_of(self._graph[gemms[0]]) else None
+        kind = ProblemType(DType(a.dtype), DType(a.dtype), trans_a, trans_b, grouped=grouped, fused=epilogue)
         # An addmm rounds only once, after its sum. A kernel does so for a bias alone.
         is_addmm = any(self._graph[name].function == "addmm" for name in gemms)
         if not (kind.contradiction or (is_addmm and epilogue.bias_step(a.dtype) is None)):
-            problem = Problem.of(kind, translation.product.columns, *a.shape, lda=lda, ldb=ldb)
-            yield Fusion(self._key(kind, region), problem, region, translation.is_halved, operands, results, cut.saving)
+            groups = {"batch": b.shape[0], "stride_a": b.strides[0]} if grouped else {}
+            problem = Problem.of(kind, translation.product.columns, *a.shape, lda=lda, ldb=ldb, **groups)
+            yield Fusion(self._key(problem, region), problem, region, cut.is_halved, operands, results, cut.saving)
 
     def _cut(self, region: Region) -> Cut | None:
         numbers = {name: number for number, name in enumerate((*region.inputs, *region.nodes))}
         inputs = [self._graph[name].tensor for name in region.inputs]
         nodes = [self._graph[name] for name in region.nodes]
         described = [(each.operator, each.tensor, self._numbered(each.args, numbers), each.kwargs) for each in nodes]
-        exact = [self.regions.is_kept_exact(name) for name in numbers]
+        exact = [(self.regions.is_kept_exact(name), self.regions.is_only_scattered(name)) for name in numbers]
         signature = repr((inputs, described, exact, [numbers[name] for name in (*region.results, *region.gemms)]))
         if signature not in self._cuts:
-            self._cuts[signature] = region, Traffic(self.regions, region, Translation(self.regions, region)).best()
+            self._cuts[signature] = region, self._best_cut(region)
         first, cut = self._cuts[signature]
         return cut and cut._replace(outputs=tuple(region.nodes[first.nodes.index(name)] for name in cut.outputs))
+
+    def _best_cut(self, region: Region) -> Cut | None:
+        """A kernel for the halves of a product cannot store a value that has the columns of both."""
+        translations = [Translation(self.regions, region, halves=True)]
+        if translations[0].is_halved:
+            translations.append(Translation(self.regions, region, halves=False))
+        cuts = (Traffic(self.regions, region, each).best() for each in translations)
+        return max(filter(None, cuts), key=lambda cut: cut.saving, default=None)
 
     def _numbered(self, value: object, numbers: dict[str, int]) -> object:
         if isinstance(value, Ref):
             return [numbers[value.name]] if value.name in numbers else self._graph[value.name].size
         return tuple(self._numbered(each, numbers) for each in value) if isinstance(value, tuple) else value
 
-    def _key(self, kind: ProblemType, region: Region) -> str:
-        """What Inductor does with the rest of the region is part of what is measured."""
+    def _key(self, problem: Problem, region: Region) -> str:
+        """What Inductor does with the rest of the region is part of what is measured, as is the number of groups."""
         nodes = (self._graph[name] for name in region.nodes if self.regions.kinds[name] != Kind.view)
         work = sorted(
             (node.function, node.tensor.dtype if node.tensor else "", node.name in region.results) for node in nodes
         )
-        return hashlib.sha256(msgspec.json.encode((kind, work))).hexdigest()[:16]
+        groups = [problem.batch] if problem.type.grouped else []
+        return hashlib.sha256(msgspec.json.encode((problem.type, work, *groups))).hexdigest()[:16]
 
 
 def _layout(matrix: Tensor) -> tuple[bool, int]:
     """Whether it is transposed, and its leading dimension. That is 0 where a kernel cannot read it without a copy."""
-    (rows, columns), (row_step, column_step) = matrix.shape, matrix.strides
+    (rows, columns), (row_step, column_step) = matrix.shape[-2:], matrix.strides[-2:]
     if column_step == 1 and row_step >= columns:
         return False, row_step
     return True, column_step if row_step == 1 and column_step >= rows else 0

@@ -6,6 +6,7 @@ A fused kernel holds its outputs while it still reads a and b. Inductor can free
 import itertools
 from collections.abc import Iterable, Sequence
 
+from rooftune.gemm.fusion.gemms import FUNCTIONS
 from rooftune.gemm.fusion.graph import CONSTANT
 from rooftune.gemm.fusion.operators import Kind
 from rooftune.gemm.fusion.regions import Regions
@@ -60,7 +61,5 @@ class Memory:
         kind, level = self._regions.kinds[name], self._regions.levels[name]
         if kind == Kind.given:
             return 0
-        follows_gemm = (
-            kind.is_fusible and level >= 0 and self._regions.graph[self._names[level]].function in ("mm", "addmm")
-        )
+        follows_gemm = kind.is_fusible and level >= 0 and self._regions.graph[self._names[level]].function in FUNCTIONS
         return 2 * level + 1 if follows_gemm else 2 * self._regions.positions[name]

@@ -22,6 +22,7 @@ class Kind(Enum):
 RESHAPES = frozenset({"reshape", "view", "_unsafe_view", "squeeze", "unsqueeze", "alias"})
 SLICES = frozenset({"slice", "select", "split", "split_with_sizes"})
 GATHERS = frozenset({"gather", "index", "_unsafe_index", "embedding"})  # They read few elements of their first input.
+SCATTERS = frozenset({"index_put", "index_put_", "_unsafe_index_put", "scatter", "scatter_add", "scatter_reduce"})
 COSTLY = frozenset(  # Each takes tens of instructions, and no epilogue computes it.
     {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"}
     | {"erfc", "erfinv", "lgamma"}

@@ -6,11 +6,12 @@ reads only lower ones. So regions never share a result, and no set of fusions ca
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rooftune.gemm.fusion.graph import OUTPUT, Graph, Node, Ref
-from rooftune.gemm.fusion.operators import GATHERS, Kind, kinds_of
+from rooftune.gemm.fusion.gemms import ends_of, is_gemm, operands_of
+from rooftune.gemm.fusion.graph import OUTPUT, Graph, Node
+from rooftune.gemm.fusion.operators import GATHERS, SCATTERS, Kind, kinds_of
 
 _RECOMPUTED_BELOW = 1.25  # times its own size: what a value may read, and still be computed anew for each reader
 MOST_NODES = 200  # of a region
@@ -62,8 +63,8 @@ class Regions:
         calls = [name for name, kind in self.kinds.items() if kind in (Kind.call, Kind.barrier)]
         taken = None
         for name, following in itertools.pairwise(calls):
-            if name != taken and self._is_gemm(name):
-                is_pair = self._is_gemm(following) and self._are_pair(name, following)
+            if name != taken and is_gemm(self.graph, self.graph[name]):
+                is_pair = is_gemm(self.graph, self.graph[following]) and self._are_pair(name, following)
                 taken = following if is_pair else None
                 yield [(name, following), (name,), (following,)] if is_pair else [(name,)]
 
@@ -72,11 +73,12 @@ class Regions:
         own = {name for level in levels for name in self._by_level[level]}
         nodes, inputs = set(own), set()
         waiting = list(own)
+        ends = ends_of(self.graph[gemms[0]])  # Even a view is an input, so that a referee can fill it with valid ends.
         while waiting and len(nodes) <= MOST_NODES:
             for name in self.graph[waiting.pop()].inputs:
                 if name in nodes or self.kinds[name] == Kind.size:
                     continue
-                if name in self.stored:
+                if name in self.stored or name == ends:
                     inputs.add(name)
                 else:
                     nodes.add(name)
@@ -124,6 +126,8 @@ class Regions:
         """Unless a call reads it, Inductor decides by heuristics. This guess only has to be the same in every run."""
         if not self.may_be_recomputed(node.name):
             return True
+        if node.function == "full" and not self.graph.tensor(node.name).shape:  # It is a constant in each kernel.
+            return False
         read = [self.graph[each].bytes for each in self.reads[node.name]]
         is_shared = len({self.levels[each] for each in self._readers[node.name]}) > 1
         is_costly = node.function in GATHERS or sum(read) > _RECOMPUTED_BELOW * node.bytes
@@ -153,27 +157,21 @@ class Regions:
         It does so with a residual stream. If a fusion stored that, the error would grow with every layer.
         """
         node = self.graph[name]
-        is_narrow = bool(node.tensor and node.tensor.dtype != "f32") and node.function not in GATHERS
+        is_narrow = bool(node.tensor and node.tensor.dtype in ("bf16", "f16")) and node.function not in GATHERS
         return name in self.stored and self.may_be_recomputed(name) and is_narrow
 
-    def _is_gemm(self, name: str) -> bool:
-        node = self.graph[name]
-        arity = {"aten.mm.default": 2, "aten.addmm.default": 3}.get(node.operator)
-        if len(node.args) != arity or any(value != 1 for value in node.kwargs.values()) or not node.tensor:
-            return False
-        tensors = [self.graph[each.name].tensor if isinstance(each, Ref) else None for each in node.args]
-        is_uniform = all(each and each.dtype == node.tensor.dtype for each in tensors)
-        are_matrices = all(
-            each and len(each.shape) == 2 and min(each.shape) > 1 for each in (node.tensor, *tensors[-2:])
-        )
-        return is_uniform and are_matrices and node.tensor.dtype in ("bf16", "f16")
+    def is_only_scattered(self, name: str) -> bool:
+        """Whether a scatter's kernel may compute it. The region lacks that kernel, so storing it only seems to gain."""
+        calls = [self.graph[each] for each in self._readers[name] if not self.kinds[each].is_fusible]
+        are_scatters = all(each.function in SCATTERS and self.base(each.inputs[0]) != name for each in calls)
+        return self.kinds[name] == Kind.pointwise and bool(calls) and are_scatters
 
     def _are_pair(self, first: str, second: str) -> bool:
         (a, b), (other_a, other_b) = operands_of(self.graph[first]), operands_of(self.graph[second])
         is_independent = all(self.levels[each] < self.positions[first] for each in self.graph[second].inputs)
         meet = any(self._comes_from(name, first) for name in self._by_level[self.positions[second]])
         alike = self.graph[b].tensor == self.graph[other_b].tensor and self._are_same(a, other_a)
-        return is_independent and meet and alike
+        return is_independent and meet and alike and ends_of(self.graph[first]) == ends_of(self.graph[second])
 
     def _comes_from(self, name: str, gemm: str) -> bool:
         return any(self.levels[each] == self.positions[gemm] for each in self.reads[name])
@@ -192,8 +190,3 @@ class Regions:
                 return False
             one, other = mine.inputs[0], theirs.inputs[0]
         return True
-
-
-def operands_of(gemm: Node) -> Sequence[str]:
-    """The names of a and b."""
-    return [each.name for each in gemm.args[-2:]]

@@ -24,6 +24,7 @@ Choice = frozenset[str]
 class Cut(NamedTuple):
     outputs: tuple[str, ...]  # the nodes that the kernel stores
     saving: float  # in sizes of the GEMM's result
+    is_halved: bool
 
 
 class Traffic:
@@ -31,6 +32,7 @@ class Traffic:
         self._regions, self._graph, self._region = regions, regions.graph, region
         self._possible = translation.outputs()
         self._needs = {name: translation.needs(stored) for name, stored in self._possible.items()}
+        self._is_halved = translation.is_halved
         self._products = 2 if translation.is_halved else len(region.gemms)
         self._unit = self._graph[region.gemms[0]].bytes
 
@@ -43,7 +45,7 @@ class Traffic:
         chosen = min((self._improved(each.intersection(self._possible)) for each in starts), key=self._cost)
         saving = (self._moved(gemms) - self._cost(chosen)) / self._unit
         outputs = tuple(name for name in self._region.nodes if name in chosen)
-        return Cut(outputs, round(saving, 2)) if saving >= _LEAST_SAVING else None
+        return Cut(outputs, round(saving, 2), self._is_halved) if saving >= _LEAST_SAVING else None
 
     def _improved(self, chosen: Choice) -> Choice:
         while self._cost(better := min(self._neighbours(chosen), key=self._cost)) < self._cost(chosen):

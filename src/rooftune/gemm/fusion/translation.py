@@ -1,5 +1,6 @@
 """Says which nodes of a region an epilogue can compute, and writes the epilogue for a choice of them."""
 
+import copy
 import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from rooftune.gemm.fusion import frames
 from rooftune.gemm.fusion.formulas import formula
 from rooftune.gemm.fusion.frames import Frame, Product
+from rooftune.gemm.fusion.gemms import ends_of
 from rooftune.gemm.fusion.graph import ITEM, Node, Ref
 from rooftune.gemm.fusion.operators import RESHAPES, Kind
 from rooftune.gemm.fusion.regions import Region, Regions
@@ -42,16 +44,23 @@ class Translated(NamedTuple):
 
 
 class Translation:
-    def __init__(self, regions: Regions, region: Region, rounded: Collection[str] = ()) -> None:
-        """Later steps see the nodes in `rounded` as they are stored, so that a reduction agrees with its tile."""
+    def __init__(self, regions: Regions, region: Region, *, halves: bool, rounded: Collection[str] = ()) -> None:
+        """With `halves`, the products are the two halves of one GEMM's columns if the region splits it so.
+
+        Later steps see the nodes in `rounded` as they are stored, so that a reduction agrees with its tile.
+        """
         self._regions, self._graph, self._region, self._rounded = regions, regions.graph, region, rounded
         self._builder = Builder()
         self._operands: list[Placed] = []
         self._values: dict[tuple[str, Frame], Value | None] = {}
+        self._declared: dict[tuple[Placed, Extent], Value] = {}
+        self._half: int | None = None
         self._set_frames(Product(*self._graph.tensor(region.gemms[0]).shape), region.gemms)
-        if halves := self._halves():
-            self._set_frames(Product(self.product.rows, self.product.columns // 2), halves)
-        self.is_halved = bool(halves)
+        slices = self._halves() if halves else []
+        self._sliced = {name: self._before_split(name, half) for half, name in enumerate(slices)}
+        if slices:
+            self._set_frames(Product(self.product.rows, self.product.columns // 2), slices)
+        self.is_halved = bool(slices)
         """Whether the two halves of one GEMM's columns are the products, as in a joined gate and up projection."""
 
     def outputs(self) -> dict[str, list[Stored]]:
@@ -110,19 +119,20 @@ class Translation:
 
     def _halves(self) -> list[str]:
         gemm, *others = self._region.gemms
-        if others or self._graph[gemm].function != "mm" or self._graph.sizes.varies(self.product.columns):
+        if others or self._graph[gemm].function == "addmm" or self._graph.sizes.varies(self.product.columns):
             return []
         starts = {self._start_of_half(self._graph[name]): name for name in self._region.nodes}
         half = self.product.columns // 2
         return [starts[0], starts[half]] if 0 in starts and half in starts else []
 
     def _start_of_half(self, node: Node) -> int | None:
-        cut = self._graph[node.inputs[0]] if node.operator == ITEM else node
+        cut = self._cut_of(node)
         if cut.function not in ("slice", "split", "split_with_sizes") or not node.tensor:
             return None
         whole, shape = self._graph.tensor(source := cut.inputs[0]).shape, node.tensor.shape
-        is_product = self._regions.base(source) == self._region.gemms[0] and whole[-1:] == self.product[1:]
-        if not is_product or self._frames.get(source) != frames.reshaped(self.product, self.product.frame, whole):
+        if source not in self._frames or whole[-1:] != self.product[1:]:
+            return None
+        if self._frames[source] != frames.reshaped(self.product, self.product.frame, whole):
             return None
         if (*shape[:-1], 2 * shape[-1]) != whole:
             return None
@@ -130,9 +140,21 @@ class Translation:
             return (node.argument(2, "start") or 0) if node.argument(4, "step", 1) == 1 else None
         return node.args[1] * shape[-1] if cut.args[1] in (shape[-1], (shape[-1], shape[-1])) else None
 
+    def _cut_of(self, part: Node) -> Node:
+        return self._graph[part.inputs[0]] if part.operator == ITEM else part
+
+    def _before_split(self, name: str, half: int) -> Value | None:
+        """The value of a half. Steps that come before the split, such as a mask of rows, are done to each product."""
+        whole = copy.copy(self)  # It adds to the same steps and operands.
+        whole._half, whole._values, whole._sliced = half, {}, {}
+        source = self._cut_of(self._graph[name]).inputs[0]
+        return whole._value(source, self._frames[source])
+
     def _tile(self, node: Node) -> list[Stored]:
         frame, tensor = self._frames.get(node.name), node.tensor
         if frame is None or not tensor or tensor.dtype not in _FLOATS or self._regions.is_kept_exact(node.name):
+            return []
+        if self._regions.is_only_scattered(node.name):
             return []
         # With other strides, Inductor would copy the output.
         value = frames.trimmed(tensor.shape, tensor.strides) == frame and self._computed(node, frame)
@@ -144,6 +166,8 @@ class Translation:
         source = node.inputs[0]
         extent, value = self.product.extent_of(*self._kept(node)), self._value(source, self._frames[source])
         if not value or extent not in (Extent.per_row, Extent.per_column):
+            return []
+        if extent == Extent.per_column and ends_of(self._graph[self._region.gemms[0]]):
             return []
         if node.function == _SOFTMAX:
             fits = extent == Extent.per_row and all(
@@ -210,7 +234,9 @@ class Translation:
         return self._argument(node.args[0], frame) if node.function == "expand" else None
 
     def _product(self, node: Node) -> Value | None:
-        product = self._builder.product(self._sources.index(node.name))
+        if node.name in self._sliced:
+            return self._sliced[node.name]
+        product = self._builder.product(self._sources.index(node.name) if self._half is None else self._half)
         if node.function != "addmm":
             return product
         return (addend := self._argument(node.args[0], self.product.frame)) and product + addend
@@ -228,7 +254,11 @@ class Translation:
         extent = self.product.extent_of(tensor.shape, frame)
         if not extent or regions.levels[node.name] >= regions.positions[first.name]:
             return None
-        if tensor.dtype not in _FLOATS or tensor.device != self._graph.tensor(first.name).device:
+        if self._half is not None and extent in (Extent.tile, Extent.per_column):  # Each half would need its own.
+            return None
+        # Kernels read no truth values, so the rewrite converts them. That costs little for all but a tile.
+        dtype = "i32" if tensor.dtype == "b8" and extent != Extent.tile else tensor.dtype in _FLOATS and tensor.dtype
+        if not dtype or tensor.device != self._graph.tensor(first.name).device:
             return None
         if regions.is_kept_exact(regions.base(node.name)):
             return None
@@ -241,5 +271,10 @@ class Translation:
                 return None
         elif math.prod(shape) > 1 and frames.reshaped(shape, strides, (math.prod(shape),)) != (1,):
             return None
-        self._operands.append(Placed(node.name, order))
-        return self._builder.operand(extent, cast(Element, tensor.dtype))
+        return self._declare(Placed(node.name, order), extent, cast(Element, dtype))
+
+    def _declare(self, placed: Placed, extent: Extent, dtype: Element) -> Value:
+        if (placed, extent) not in self._declared:
+            self._operands.append(placed)
+            self._declared[placed, extent] = self._builder.operand(extent, dtype)
+        return self._declared[placed, extent]

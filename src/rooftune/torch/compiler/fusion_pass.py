@@ -15,7 +15,7 @@ from rooftune.torch.compiler.tabulate import Tabulator
 
 def fuse(module: Any, fusions: Fusions) -> None:
     """Reads the graph as `tune` did, from the text that Inductor prints."""
-    gemms = torch.ops.aten.mm.default, torch.ops.aten.addmm.default
+    gemms = torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten._grouped_mm.default
     if not any(node.target in gemms for node in module.graph.nodes):
         return
     graph = Graph(printed(module))

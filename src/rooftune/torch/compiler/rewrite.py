@@ -8,6 +8,7 @@ import torch
 
 from rooftune.gemm.fusion.finder import Fusion
 from rooftune.gemm.fusion.frames import Product, inverse, permuted
+from rooftune.gemm.fusion.gemms import split_arguments
 from rooftune.gemm.fusion.translation import Placed, Result
 from rooftune.torch.compiler.editor import Editor, Impossible, Node, expression_of, sizes_in
 from rooftune.torch.compiler.fused_op import FUSED_GEMM
@@ -48,19 +49,20 @@ class Rewriter(Editor):
         annotations = [self._nodes[each.placed.name].meta.get("custom") for each in fusion.results]
         if any(each != gemm.meta.get("custom") for each in annotations for gemm in gemms):  # such as a stream
             raise Impossible
-        a, matrices = gemms[0].args[-2], [gemm.args[-1] for gemm in gemms]
+        arguments = [split_arguments(gemm.args, is_grouped=bool(fusion.problem.type.grouped)) for gemm in gemms]
+        (a, _, ends), matrices = arguments[0], [b for _, b, _ in arguments]
         self._hoist([*matrices, *given], gemms)
         if fusion.is_halved:
             half = fusion.problem.m
-            matrices = [self._call(aten.slice.Tensor, matrices[0], 1, start, start + half) for start in (0, half)]
+            matrices = [self._call(aten.slice.Tensor, matrices[0], -1, start, start + half) for start in (0, half)]
         epilogue, near = fusion.problem.type.fused, sizes_in(a) | sizes_in(matrices[0])
         assert epilogue
-        product = Product(a.meta["val"].shape[0], matrices[0].meta["val"].shape[1])
+        product = Product(a.meta["val"].shape[0], matrices[0].meta["val"].shape[-1])
         operands = [
             self._operand(placed, product.shape_of(operand.extent), near)
             for placed, operand in zip(fusion.operands, epilogue.operands, strict=True)
         ]
-        call = self._call(FUSED_GEMM, name, a, *[*matrices, None][:2], operands)
+        call = self._call(FUSED_GEMM, name, a, *[*matrices, None][:2], operands, ends)
         outputs = [self._call(operator.getitem, call, index) for index in range(len(epilogue.outputs))]
         return {result.placed.name: self._result(result, outputs, near) for result in fusion.results}
 
@@ -79,6 +81,8 @@ class Rewriter(Editor):
 
     def _operand(self, placed: Placed, shape: Sequence[Any], near: dict[object, Any]) -> Node:
         node = self._permuted(self._nodes[placed.name], placed.order)
+        if node.meta["val"].dtype == torch.bool:
+            node = self._call(torch.ops.prims.convert_element_type.default, node, torch.int32)
         return self._call(aten.reshape.default, node, self._shape(shape, near))
 
     def _result(self, result: Result, outputs: Sequence[Node], near: dict[object, Any]) -> Node:

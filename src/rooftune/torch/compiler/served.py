@@ -60,6 +60,7 @@ class Served:
         for sizes, route in list(self.routes.items()):
             served, passed = route.served + route.served_natively(), route.passed
             shapes = "{1}x{2} @ {2}x{0}".format(*sizes) if sizes else "at other sizes"
+            shapes += " in groups" if self.verdict.type.grouped else ""
             baseline = self._baselines[sizes] if sizes else None
             ours, theirs = (baseline.rooftune_us, baseline.vendor_us) if baseline else (None, None)
             operands = f"{'bfloat16' if self.verdict.type.input == 'bf16' else 'float16'} {shapes}"

@@ -31,7 +31,7 @@ def pairings(problem: Problem, library: Library, device: Any) -> Iterator[Pairin
     output = _torch_type(kind.output)
     bias = torch.randn(problem.m, device=device).to(output) if problem.beta else None
     if operator == GROUPED:
-        ends = torch.tensor(list(itertools.accumulate(group_sizes(problem))), dtype=torch.int32, device=device)
+        ends = group_ends(problem, device)
         yield Pairing(name, partial(torch._grouped_mm, a, b, ends), partial(library.grouped, a, b, ends))
         return
 
@@ -49,6 +49,10 @@ def pairings(problem: Problem, library: Library, device: Any) -> Iterator[Pairin
     torch.backends.cuda.matmul.fp32_precision = "tf32" if is_tf32 else "ieee"
     theirs = partial(torch._addmm_activation, bias, a, b, use_gelu=kind.activation == Activation.gelu_tanh)
     yield Pairing(name, theirs, partial(ours, activation=kind.activation, tf32=is_tf32))
+
+
+def group_ends(problem: Problem, device: Any) -> Any:
+    return torch.tensor(list(itertools.accumulate(group_sizes(problem))), dtype=torch.int32, device=device)
 
 
 def _torch_type(dtype: DType) -> Any:

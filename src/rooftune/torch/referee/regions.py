@@ -10,9 +10,10 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from rooftune.errors import RooftuneError
+from rooftune.gemm.fusion.gemms import ends_of, operands_of
 from rooftune.gemm.fusion.graph import INPUT, ITEM, Named, Node, Ref, Tensor
-from rooftune.gemm.fusion.regions import operands_of
 from rooftune.gemm.inputs.fusion_cases import Case, TableCase
+from rooftune.torch.referee.calls import group_ends
 
 _TYPES = {
     "bf16": torch.bfloat16,
@@ -65,15 +66,24 @@ def exact_results(case: TableCase, inputs: Sequence[Any], device: Any) -> Any:
 def inputs_of(case: Case | TableCase, device: Any, *, is_filled: bool) -> list[Any]:
     """Products are about 1, as in a model. Indices are 0, which is always valid, and vectors are positive."""
     scales, least_tile = _scales(case)
+    given = _ends(case, device) if is_filled and isinstance(case, Case) else {}
     inputs = []
     for node in case.nodes:
-        if node.operator == INPUT and (tensor := node.tensor):
+        if node.name in given:
+            inputs.append(given[node.name])
+        elif node.operator == INPUT and (tensor := node.tensor):
             memory = torch.empty(_span(tensor), dtype=_TYPES[tensor.dtype], device=_device_of(tensor, device))
             if is_filled:
                 is_tile = math.prod(tensor.shape) >= least_tile
                 _fill(memory, scales.get(node.name, 1.0 if is_tile else None))
             inputs.append(memory.as_strided(tensor.shape, tensor.strides))
     return inputs
+
+
+def _ends(case: Case, device: Any) -> dict[str, Any]:
+    """The groups on which the kernel was tuned. They cover all rows, so PyTorch leaves none undefined."""
+    names = (ends_of(node) for node in case.nodes if node.name in case.fusion.region.gemms)
+    return {name: group_ends(case.fusion.problem, device) for name in names if name}
 
 
 def _scales(case: Case | TableCase) -> tuple[dict[str, float], int]:
