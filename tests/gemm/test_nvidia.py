@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import subprocess
 
 import pytest
 from gemm import cases, hopper_cases
@@ -18,6 +19,7 @@ from rooftune.gemm.nvidia.design import Design, Family
 from rooftune.gemm.nvidia.fused.arguments import FusedArguments
 from rooftune.gemm.nvidia.plan import LaunchPlan
 from rooftune.gemm.problem.definition import ALIGNMENT, Activation, DType, Problem, ProblemType
+from rooftune.record.nvidia.injection import find_nvdisasm
 
 
 def kind(inputs, output, layout="TN", activation="none"):
@@ -182,3 +184,15 @@ def test_designs_that_differ_have_different_names():
     fields = [name for name in Design.__struct_fields__ if name not in ("family", "warps_x", "warps_y")]
     values = {name: not old if isinstance(old := getattr(base, name), bool) else 2 * old + 2 for name in fields}
     assert len({replace(base, **{name: value}).name for name, value in values.items()} - {base.name}) == len(fields)
+
+
+def test_a_stage_is_released_only_once_its_block_scales_are_in_registers(tmp_path):
+    """On an H200 the arrival overtook the last load of this kernel. The simulator runs PTX, and cannot show that."""
+    type = ProblemType(DType.e4m3, DType.bf16, True, False, scale_blocks=(128, 1))
+    kernel = source.gemm_kernel(wgmma(192, 64, 128, swap=True, cluster_y=4), type)
+    (tmp_path / "cubin").write_bytes(source.compile_kernel(kernel, CARDS["sm_90"].target).files[".cubin"])
+    code = subprocess.check_output([find_nvdisasm(), "-c", tmp_path / "cubin"], text=True)
+    *steps, _ = code.split("SYNCS.ARRIVE.TRANS64.RED")
+    loads = [each for step in steps for each in re.findall(r"LDS (R\d+),(?=(.*))", step.split("QGMMA")[-1], re.DOTALL)]
+    assert len(loads) >= 3
+    assert [register for register, later in loads if not re.search(rf", {register}\b", later)] == []

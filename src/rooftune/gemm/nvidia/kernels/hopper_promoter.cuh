@@ -23,13 +23,15 @@ template <int PIECE> class Promoter : StageReader {
   // Adds all products of the stage that was started to the sums, and releases it to the producer.
   INLINE void complete(Patch (&sums)[COLUMNS]) {
     const StageFactors factors(ring.stage, stages, warp);
+    // While MMAs keep shared memory busy, an arrival can overtake a load, which then finds the next stage's factor.
+    const u32 empty = first_empty + 16 * ring.stage + factors.zero_once_loaded(stages);
 #pragma unroll
     for (int index = 0; index < LAYERS * PIECES; ++index) {
       if (index > 0) multiply_piece(index);
       wait_for_mmas<0>();
       pin(part);
       if (index == LAYERS * PIECES - 1) {
-        arrive_in_cluster(first_empty + 16 * ring.stage, tells);
+        arrive_in_cluster(empty, tells);
         ring.advance(stages);
         stage_x = x + ring.stage * (STAGE_BYTES / 16), stage_y = y + ring.stage * (STAGE_BYTES / 16);
         is_full = ring.full().has_ended(ring.parity);  // The additions hide the time that the answer takes.

@@ -89,6 +89,17 @@ class StageFactors {
     }
   }
 
+  // Zero, though the compiler cannot tell: whatever uses it has to wait until every factor is in its register.
+  INLINE u32 zero_once_loaded(int stages) const {
+    u32 bits = 0;
+    if constexpr (X_BLOCK) {
+      bits = __float_as_uint(x[0]) | __float_as_uint(x[1]);
+#pragma unroll
+      for (int i = 0; i < ALONG_Y; ++i) bits |= __float_as_uint(y[i].x) | __float_as_uint(y[i].y);
+    }
+    return bits & stages / (2 * MOST_STAGES);
+  }
+
   // Of element `i` of the lane's patch in `column`.
   INLINE f32 at(int column, int i) const {
     if constexpr (X_BLOCK == 0) return 1;
