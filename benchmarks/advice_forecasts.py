@@ -8,6 +8,7 @@ usage: advice_forecasts.py record FOLDER SUITE... | compare FOLDER
 
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -99,7 +100,8 @@ def name_of(case):
 
 def start(*prefix):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([*prefix, sys.executable, TRAIN], text=True, **pipes)
+    variables = os.environ | {"OMP_WAIT_POLICY": "passive"}  # A thread that spins slows the other one of its core.
+    return subprocess.Popen([*prefix, sys.executable, TRAIN], env=variables, text=True, **pipes)
 
 
 def send(server, case, mendings, **options):

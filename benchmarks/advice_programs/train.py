@@ -6,8 +6,11 @@ once more when it is warm, and waits for a further line before its timed steps.
 """
 
 import json
+import os
 import sys
 import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import torch
 from models import MODELS
@@ -106,6 +109,20 @@ class Trainer:
         return 1000 * (time.perf_counter() - start) / steps
 
 
+@contextmanager
+def on_one_core():
+    """For the threads that launch. Wherever the scheduler puts them, equal processes differ in speed by up to half."""
+    cores, threads = os.sched_getaffinity(0), [os.getpid()]
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # The thread may have ended.
+            threads += [int(task.name)] * (task / "comm").read_text().startswith("pt_autograd")
+    for thread in threads:
+        os.sched_setaffinity(thread, [max(cores)])
+    yield
+    for thread in threads:
+        os.sched_setaffinity(thread, cores)
+
+
 def serve(request):
     trainers = [Trainer(request["model"], request["sizes"], request["planted"], {*own}) for own in request["variants"]]
     for trainer in trainers:
@@ -115,11 +132,12 @@ def serve(request):
         print("warm", flush=True)
         sys.stdin.readline()
     times = {trainer: [] for trainer in trainers}
-    for round in range(request["rounds"]):
-        for trainer in trainers[:: -1 if round % 2 else 1]:
-            # These steps use up the batches that were prefetched in the meantime.
-            trainer.milliseconds(14 if "loader" in trainer.faults else 2)
-            times[trainer].append(trainer.milliseconds(request["steps"]))
+    with on_one_core():
+        for round in range(request["rounds"]):
+            for trainer in trainers[:: -1 if round % 2 else 1]:
+                # These steps use up the batches that were prefetched in the meantime.
+                trainer.milliseconds(14 if "loader" in trainer.faults else 2)
+                times[trainer].append(trainer.milliseconds(request["steps"]))
     return list(times.values())
 
 
