@@ -32,7 +32,7 @@ def multiply(machine, columns):
     machine.events.append(span("cpu_op", "aten::mm", start + 1, machine.now - start - 1, **shapes))
 
 
-def recorded(folder, device=H100, graph=GRAPH, before=()):
+def recorded(folder, device=H100, graph=GRAPH, before=(), last="triton_red_fused_sum_1"):
     machine = Machine()
     for columns in before:
         multiply(machine, columns)
@@ -46,7 +46,7 @@ def recorded(folder, device=H100, graph=GRAPH, before=()):
     def step(own):
         for _ in range(3):
             multiply(own, COLUMNS), own.launch("triton_poi_fused_tanh_0", 100)
-        own.launch("triton_red_fused_sum_1", 400)
+        own.launch(last, 400)
 
     machine.loop(step, STEPS)
     trace = read(write(folder / "trace.json", machine.events, deviceProperties=[device]))
@@ -79,6 +79,25 @@ def test_a_run_with_fused_kernels_is_not_told_to_tune_those_that_lost(tmp_path):
         "won, tanh",
     )
     assert not advise(recorded(tmp_path, graph=graph)).advice
+
+
+def test_tables_halve_the_kernels_that_compute_their_functions(tmp_path):
+    graph = written(
+        {"angles": tensor(64, dtype="f32"), "x": tensor(960, 64, dtype="f32"), "w": tensor(64, 4096, dtype="f32")},
+        ("cos", tensor(64, dtype="f32"), "aten.cos.default(angles)"),
+        ("mul", tensor(960, 64, dtype="f32"), "aten.mul.Tensor(x, cos)"),
+        ("mm", tensor(960, 4096, dtype="f32"), "aten.mm.default(mul, w)"),
+        "mm",
+    )
+    advice, *_ = advise(recorded(tmp_path, graph=graph, last="triton_poi_fused_cos_mul_1")).advice
+    assert (advice.id, advice.saves_ns) == ("tune", pytest.approx(200_000, rel=0.01))
+
+
+@pytest.mark.parametrize(("element", "saves_ns"), [("bfloat16_t", [52_174]), ("float_e4m3_t", [])])
+def test_only_grouped_gemms_that_tune_serves_are_forecast_to_gain(tmp_path, element, saves_ns):
+    name = f"void cutlass::device_kernel<enable_3x_kernel_for_sm9x<GemmUniversal<GroupProblemShape<>, {element}>>>()"
+    advice = advise(recorded(tmp_path, graph="def forward(", last=name)).advice
+    assert [each.saves_ns for each in advice if each.id == "tune"] == pytest.approx(saves_ns, rel=0.01)
 
 
 def test_the_gemms_that_the_compiler_only_timed_are_not_tuned(tmp_path):

@@ -1,4 +1,4 @@
-"""How much of the time of Inductor's kernels the fused GEMMs of `tune` would save."""
+"""How much of the time of Inductor's kernels the fused GEMMs and the tables of `tune` would save."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,6 +24,22 @@ def fusable_share(timeline: Timeline, processes: Sequence[ProcessSteps]) -> floa
     is_inductors = timeline.matching(INDUCTORS)
     time_ns = sum(_time_ns(timeline, each, is_inductors) for each in processes) if is_inductors.any() else 0
     return min(1e9 * _saved_bytes(timeline) / dram.per_second / time_ns, _MOST_SHARE) if time_ns else 0
+
+
+def tabulated_functions(timeline: Timeline) -> set[str]:
+    """Those whose values `tune` would store as tables. Inductor names a kernel after the functions that it computes."""
+    if not timeline.matching(INDUCTORS).any():
+        return set()
+    from rooftune.gemm.fusion.graph import Graph
+    from rooftune.gemm.fusion.recorded import called_graphs, has_fused_kernels
+    from rooftune.gemm.fusion.tables import find_tabulations
+
+    functions, graphs = set[str](), called_graphs(timeline.recording)
+    for text in () if any(map(has_fused_kernels, graphs)) else graphs:
+        with suppress(Exception):  # as in `_saved_bytes`
+            graph = Graph(text)
+            functions |= {graph[table].function for each in find_tabulations(graph) for table in each.tables}
+    return functions
 
 
 def _time_ns(timeline: Timeline, process: ProcessSteps, is_inductors: Mask) -> float:

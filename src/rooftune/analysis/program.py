@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rooftune.analysis.attribution import Attribution, attribute
 from rooftune.analysis.floors import OperatorFloors, operator_floors
-from rooftune.analysis.fusable import fusable_share
+from rooftune.analysis.fusable import fusable_share, tabulated_functions
 from rooftune.analysis.memory import PeakMemory, peak_memory
 from rooftune.analysis.steps import ProcessSteps, find_steps
 from rooftune.analysis.timeline.model import Timeline
@@ -32,6 +32,10 @@ class Program:
     @cached_property
     def fusable_share(self) -> float:
         return fusable_share(self.timeline, self.processes)
+
+    @cached_property
+    def tabulated_functions(self) -> set[str]:
+        return tabulated_functions(self.timeline)
 
     @cached_property
     def memory(self) -> list[PeakMemory]:

@@ -90,6 +90,8 @@ FP32_MATRIX = deferred(
 MATRIX_VECTOR = deferred(r"gemv")
 FUSED_OPTIMIZER = deferred(r"Fused(Adam|Sgd|Adagrad|Optimizer)|AdamFunctor|LAMBStage|^triton_")
 NARROW = deferred(r"BFloat16|bfloat16|Half|__half|bf16|fp16|(?<![a-z])f16")
+HOPPER_GROUPED_GEMM = deferred(r"^(?!.*float_e[45]m).*enable_3x_kernel_for_sm9x.*GroupProblemShape")
+"""The kernel of `torch._grouped_mm`."""
 UNALIGNED_GEMM = deferred(r"cutlass.*(bf16|f16).*gemm.*_align[12]\b")
 """cuBLAS falls back on these where a leading dimension is no multiple of 16 bytes."""
 CONVOLUTION_LAYOUT = deferred(r"nchwToNhwc|nhwcToNchw|batched_transpose|transpose_(NCHW|NHWC|CNHW)")

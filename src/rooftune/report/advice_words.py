@@ -76,12 +76,13 @@ _EXPLANATIONS: dict[Change, str] = {
     "GPU and its host.",
     "repair-link": "Their {subject} takes {time}{each} longer than it should. Check the links between these GPUs, or "
     "place the ranks so that less crosses them.",
-    "tune": "GEMMs that are far below their roofline take {time}{each}. `rooftune tune TRACE -o DIR` tunes kernels "
-    "for their shapes.",
+    "tune": "GEMMs that are grouped, or far below their roofline, take {time}{each}. `rooftune tune TRACE -o DIR` "
+    "tunes kernels for their shapes.",
     "align": "GEMMs with a size that is no multiple of 8 get the library's slow kernels, and take {time}{each}. Pad "
     "that size, or tune kernels for these shapes with `rooftune tune TRACE -o DIR`.",
     "fuse-gemms": "Compiled kernels spend about {time}{each} on work that the GEMM before them could do as it stores "
-    "its result. `rooftune tune TRACE -o DIR` builds such fused kernels, and keeps those that it measures faster.",
+    "its result, or that a table could spare. `rooftune tune TRACE -o DIR` builds such fused kernels and tables, and "
+    "keeps those that it measures faster.",
     "profile": "It takes {time}{each}{owner}. `rooftune profile` shows what limits it. A trace cannot tell how much "
     "faster it could be, so the forecast is for a tenth off its time.",
 }

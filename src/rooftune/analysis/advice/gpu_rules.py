@@ -26,6 +26,7 @@ _CAST_COST = 0.6  # What the casts for one GEMM cost the host, in usual launches
 _CHANNELS_LAST_FLOORS, _CHANNELS_LAST_SHARE = 4, 0.6  # What a batch norm then takes, of its floor or else of its time.
 _TUNED_SHARE, _TUNED_SPEEDUP = 0.5, 1.1  # Tuning gains on the GEMMs that reach less than this share of their roofline.
 _ALIGNED_SHARE, _ALIGNED_SPEEDUP = 0.7, 5.0
+_GROUPED_SPEEDUP, _TABLE_SPEEDUP = 1.15, 2.0  # as they show in a whole step, where the power limit takes some back
 _FAR_FROM_FLOOR = 5
 _ASSUMED_GAIN = 0.1
 _HIDDEN_SHARE = 0.7  # Overlapped collectives take SMs from the kernels beside them, and the last has none beside it.
@@ -112,9 +113,13 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     reachable = SHORTEST_KERNEL_NS + floor / np.where(unaligned, _ALIGNED_SHARE, _TUNED_SHARE)
     chosen = unaligned | (gemms & (floor > 0) & (duration > reachable))
     tuned = np.maximum(duration / np.where(unaligned, _ALIGNED_SPEEDUP, _TUNED_SPEEDUP), reachable)
-    costs = scene.costs.with_durations(chosen, tuned)
+    grouped = scene.named(names.HOPPER_GROUPED_GEMM)
+    chosen |= grouped
+    costs = scene.costs.with_durations(chosen, np.where(grouped, duration / _GROUPED_SPEEDUP, tuned))
     of_gemms, compiled = (duration - costs.duration).sum(), scene.named(names.INDUCTORS)
     costs = costs.with_durations(compiled, duration * (1 - scene.fusable_share))
+    for function in scene.tabulated_functions:
+        costs = costs.with_durations(compiled & scene.named(re.compile(f"_{function}_")), duration / _TABLE_SPEEDUP)
     if (saved := (duration - costs.duration).sum()) < scene.least_ns:
         return
     if 2 * of_gemms < saved:
