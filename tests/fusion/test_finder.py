@@ -85,6 +85,12 @@ def test_grouped_gemms_are_a_pair_only_with_the_same_ends():
         assert [each.region.gemms for each in grouped_fusions(*lines, other=tensor(4, dtype="i32"))] == [gemms]
 
 
+def test_a_mask_is_an_operand_only_if_validation_can_give_it_both_values():
+    lines = ("y", TILE, "aten.where.self(mask, other, mm)"), "y"
+    masks = tensor(96, 1, dtype="b8"), tensor(1, 1, dtype="b8")
+    assert [len(grouped_fusions(*lines, mask=each, other=TILE)) for each in masks] == [1, 0]
+
+
 def test_groups_leave_the_sums_of_columns_to_inductor():
     lines = ("y", TILE, "aten.relu.default(mm)"), ("total", tensor(64), "aten.sum.dim_IntList(y, [0])"), "y, total"
     assert [each.problem.type.fused for each in grouped_fusions(*lines)] == [parse("max(ab, 0)", "bf16")]

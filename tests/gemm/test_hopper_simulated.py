@@ -9,6 +9,7 @@ from rooftune.gemm import nvidia
 from rooftune.gemm.nvidia.cards import card_of
 from rooftune.gemm.nvidia.design import Design, Family
 from rooftune.gemm.problem.definition import Problem
+from rooftune.gemm.problem.epilogue_text import parse
 
 pytestmark = pytest.mark.simulated
 
@@ -95,3 +96,13 @@ def test_validation_finds_a_planted_fault(device, bench, fault):
     validation = bench.validate(solution, list(map(generator.compile, kernels)), 3)
     assert validation.wrong
     assert {mismatch.batch for mismatch in validation.mismatches} == {output}
+
+
+def test_validation_sees_the_products_behind_a_mask_of_rows(device, bench):
+    kind = replace(TYPES["grouped gelu"], fused=parse("mask: per_row[i32]; return where(mask, 0, ab)", "bf16"))
+    generator, solution = nvidia.generator(device), hopper_cases.designs(kind, card_of(device), 2)[1].solution(kind)
+    fused, support = generator.kernels(solution)
+    bench.prepare(Problem.of(kind, 1536, 64, 64, 4))
+    assert bench.validate(solution, list(map(generator.compile, [fused, support])), 3).passed
+    doubled = replace(fused, source=fused.source.replace("= out[i];", "= 2 * out[i];"))
+    assert bench.validate(solution, list(map(generator.compile, [doubled, support])), 3).wrong > 1536 * 64 / 4

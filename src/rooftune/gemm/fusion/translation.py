@@ -257,7 +257,9 @@ class Translation:
         if self._half is not None and extent in (Extent.tile, Extent.per_column):  # Each half would need its own.
             return None
         # Kernels read no truth values, so the rewrite converts them. That costs little for all but a tile.
-        dtype = "i32" if tensor.dtype == "b8" and extent != Extent.tile else tensor.dtype in _FLOATS and tensor.dtype
+        # A scalar would be validated with only one of its two values.
+        is_mask = tensor.dtype == "b8" and extent in (Extent.per_row, Extent.per_column)
+        dtype = "i32" if is_mask else tensor.dtype in _FLOATS and tensor.dtype
         if not dtype or tensor.device != self._graph.tensor(first.name).device:
             return None
         if regions.is_kept_exact(regions.base(node.name)):

@@ -127,13 +127,14 @@ struct Case {
   }
 };
 
-// Tiles are normal. Vectors and scalars are positive, so that a program may take their roots. Integers are columns.
+// Tiles are normal. Vectors and scalars are positive, so that a program may take their roots. Integers are columns,
+// and half of them are 0, since a mask that hid nearly all products would leave those unchecked.
 extern "C" __global__ void fill_operand(const __grid_constant__ Case data, int operand, u64 seed) {
   const Role role = operand_role(operand);
   FOR_EACH(index, i64(data.height(role)) * data.width(role)) {
     u8* element = data.arrays.operands[operand].at(role, index / data.width(role), index % data.width(role));
     const u64 bits = scramble(scramble(seed) + index * 0x9e3779b97f4a7c15);
-    if (role.element == Element::i32) *(i32*)element = bits % data.columns;
+    if (role.element == Element::i32) *(i32*)element = bits >> 63 ? 0 : bits % data.columns;
     else role.write(element, role.extent == Extent::tile ? normal(bits) : 0.5f + (bits >> 40) * 0x1p-24f);
   }
 }
