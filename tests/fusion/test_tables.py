@@ -57,6 +57,14 @@ def test_layers_share_their_tables_and_one_of_each_kind_is_timed():
     assert (each.region.inputs, each.region.nodes) == (("arg0", "mm_a"), ("cos", "cast", "a"))
 
 
+def test_no_table_is_stored_beside_a_sum_that_pytorch_might_then_flatten():
+    tall = tensor(96000, 64)
+    lines = *COS, ("a", tall, "aten.mul.Tensor(arg1, cast)"), ("up", tensor(96000, 4096), "aten.mm.default(a, arg3)")
+    lines += (("total", tensor(1, 64), "aten.sum.dim_IntList(arg1, [0], True)"),)
+    lines += (("flat", tensor(64), "aten.reshape.default(total, [64])"),)
+    assert [readers(*lines, f"up, {each}", arg1=tall) for each in ("flat", "total")] == [[["a"]], []]
+
+
 def test_tables_are_made_anew_where_keeping_them_would_raise_the_peak():
     first, second = found(*COS, *layer("a", "arg1"), *mlp("b", "a"), *layer("c", "b"), *mlp("d", "c"), "d")
     assert (list(first.readers), list(second.readers), first.key) == (["a"], ["c"], second.key)

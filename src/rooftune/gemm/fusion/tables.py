@@ -10,6 +10,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from rooftune.gemm.fusion import finder, frames
 from rooftune.gemm.fusion.graph import Graph, Ref
@@ -21,6 +22,7 @@ NODE_NAME = "rooftune_table"
 """The pass gives it to each stored table, so it shows in a rewritten graph."""
 
 _LEAST_REUSE = 4  # elements of a reader for each element of a table
+_LEAST_JOINED = 5 << 20  # elements, from which Inductor joins a sum of columns with a sum of rows
 _REPEATS = (1, 4)  # Only so many layers of a stretch count, so that long and longer ones are compared as one.
 
 
@@ -93,6 +95,8 @@ class _Finder:
         alone = [self._region([name]) for name in readers]
         if not (region and all(alone) and all(self._memory.has_room_beside(name, size) for name in readers)):
             return
+        if any(self._regions.reads[name] & self._summed for name in readers):
+            return
         tables = {table for name in readers for table in self._readers[name]}
         inlined = {name for each in alone if each for name in each.nodes if tables & self._inlined[name]}
         fewest = min(Counter(self._digests[name] for name in readers).values())
@@ -118,6 +122,22 @@ class _Finder:
         elif name not in regions.stored or is_recomputed:
             self._inlined[name] = tables | {name} if self._is_table(name) else tables
             self._movable |= {name} if is_movable else set()
+
+    @cached_property
+    def _summed(self) -> set[str]:
+        """What goes into the sums of columns that keep several dimensions and go to a call or the caller.
+
+        A table can let Inductor join such a sum with a sum of rows, and PyTorch 2.11 then gives it one dimension.
+        """
+        graph, regions = self._graph, self._regions
+        calls = (node for node in graph.nodes.values() if not regions.kinds[node.name].is_fusible)
+        found: set[str] = set()
+        for node in (graph[each] for call in calls for each in call.inputs):
+            shape = node.tensor.shape if node.tensor else ()
+            is_wide = node.function in ("sum", "prod") and len(shape) > 1 and shape[-1] > 1
+            if is_wide and elements(graph, node.name) >= _LEAST_JOINED:
+                found |= regions.reads.get(node.name, set())
+        return found
 
     def _is_table(self, name: str) -> bool:
         node = self._graph[name]
