@@ -88,6 +88,20 @@ def test_gated_experts_take_one_call_whatever_their_groups(are_joined, dynamic):
     assert (fused_calls(*graphs), "_grouped_mm" in graphs[0].code) == (1, False)
 
 
+def test_experts_whose_number_varies_are_not_fused():
+    def program(x, weights, ends):
+        return torch._grouped_mm(x, weights.mT, ends).relu()
+
+    inputs = torch.randn(40, 16).bfloat16(), torch.randn(3, 24, 16).bfloat16(), torch.tensor([7, 30, 40]).int()
+    for is_varying in (False, True):
+        torch._dynamo.reset()
+        for each in inputs[1:] * is_varying:
+            torch._dynamo.mark_dynamic(each, 0)
+        with on_cpu.every_fusion_served() as found:
+            torch.compile(program, backend=on_cpu.without_code_generation([]))(*inputs)
+        assert len(found) == (not is_varying)
+
+
 def parameter(*shape):
     return torch.nn.Parameter(torch.randn(shape).bfloat16() / 4)
 

@@ -31,7 +31,8 @@ def _has_plain_groups(graph: Graph, node: Node) -> bool:
     match node.args:
         case (_, _, Ref(name), *_) if (ends := graph[name].tensor) and node.argument(3, "bias") is None:
             result = graph.tensor(node.name)
-            return (ends.dtype, ends.strides, result.strides) == ("i32", (1,), (*result.shape[1:], 1))
+            is_plain = (ends.dtype, ends.strides, result.strides) == ("i32", (1,), (*result.shape[1:], 1))
+            return is_plain and not graph.sizes.varies(ends.shape[0])  # Only one number of groups is compared.
     return False
 
 
