@@ -67,7 +67,7 @@ def test_the_advice_to_tune_forecasts_the_traffic_that_fused_gemms_spare(tmp_pat
     "change", [{"device": H100 | {"name": "NVIDIA A100-SXM4-80GB", "computeMajor": 8}}, {"graph": "def forward("}]
 )
 def test_nothing_is_forecast_where_tune_would_fuse_nothing(tmp_path, change):
-    assert recorded(tmp_path, **change).fusable_share == 0
+    assert recorded(tmp_path, **change).fusable.share == 0
 
 
 def test_a_run_with_fused_kernels_is_not_told_to_tune_those_that_lost(tmp_path):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rooftune.analysis.attribution import Attribution, attribute
 from rooftune.analysis.floors import OperatorFloors, operator_floors
-from rooftune.analysis.fusable import fusable_share, tabulated_functions
+from rooftune.analysis.fusable import Fusable, fusable
 from rooftune.analysis.memory import PeakMemory, peak_memory
 from rooftune.analysis.steps import ProcessSteps, find_steps
 from rooftune.analysis.timeline.model import Timeline
@@ -30,12 +30,8 @@ class Program:
         return [operator_floors(self.timeline, attribution) for attribution in self.attributions]
 
     @cached_property
-    def fusable_share(self) -> float:
-        return fusable_share(self.timeline, self.processes)
-
-    @cached_property
-    def tabulated_functions(self) -> set[str]:
-        return tabulated_functions(self.timeline)
+    def fusable(self) -> Fusable:
+        return fusable(self.timeline, self.processes)
 
     @cached_property
     def memory(self) -> list[PeakMemory]:

@@ -117,8 +117,8 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     chosen |= grouped
     costs = scene.costs.with_durations(chosen, np.where(grouped, duration / _GROUPED_SPEEDUP, tuned))
     of_gemms, compiled = (duration - costs.duration).sum(), scene.named(names.INDUCTORS)
-    costs = costs.with_durations(compiled, duration * (1 - scene.fusable_share))
-    for function in scene.tabulated_functions:
+    costs = costs.with_durations(compiled, duration * (1 - scene.fusable.share))
+    for function in scene.fusable.tabulated:
         costs = costs.with_durations(compiled & scene.named(re.compile(f"_{function}_")), duration / _TABLE_SPEEDUP)
     if (saved := (duration - costs.duration).sum()) < scene.least_ns:
         return

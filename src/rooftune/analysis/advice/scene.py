@@ -53,7 +53,7 @@ class Scene:
     def __init__(self, program: Program, process: int, window: Window, words: Vocabulary) -> None:
         self.timeline, self.words, self.window = program.timeline, words, window
         self.attribution, self._floors = program.attributions[process], program.floors[process]
-        self.fusable_share, self.tabulated_functions = program.fusable_share, program.tabulated_functions
+        self.fusable = program.fusable
         self.work = self.attribution.process.work
         self.graph = build_graph(self.work, window, words)
         self.events = self.graph.events
