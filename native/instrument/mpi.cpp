@@ -1,28 +1,17 @@
 // Records MPI calls as regions, with any implementation, from C and from Fortran.
-//
-// Handles are ints in MPICH and pointers in Open MPI, but every argument of these functions fits an integer register.
-// So one wrapper passes on as many words as the longest takes, and no MPI header is needed.
-#include <dlfcn.h>
-#include <link.h>
-
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
-#include <vector>
 
+#include "instrument/communicators.h"
+#include "instrument/mpi_library.h"
 #include "instrument/site.h"
 #include "trace/interpose.h"
 #include "trace/process.h"
 
-namespace rooftune {
+namespace rooftune::mpi {
 namespace {
-
-using Word = uintptr_t;
-#define ROOFTUNE_WORDS(type)                                                                                           \
-  type a, type b, type c, type d, type e, type f, type g, type h, type i, type j, type k, type l, type m
-using Call = int (*)(ROOFTUNE_WORDS(Word));
 
 constexpr int kPolls = -2, kOther = -1;
 constexpr uint64_t kMostPolls = 100'000, kRegionScope = 0x6d7069;
@@ -31,14 +20,14 @@ constexpr uint64_t kLongestPauseNs = 5'000, kShortestPollingNs = 50'000, kLonges
 struct Function {
   calls::Site site;
   char name[40];
-  int role; // kPolls, kOther or, in a call that holds all ranks together, the position of its communicator.
+  int role; // kPolls, kOther or, in a blocking collective, the position of its communicator.
 };
 
 // The C or Fortran binding of an MPI function.
 struct Binding {
   const char *symbol;
   bool is_fortran;
-  std::atomic<Call> real{}, communicator_size{};
+  std::atomic<Call> real{};
 };
 
 ROOFTUNE_THREAD_LOCAL bool is_in_call;
@@ -47,51 +36,15 @@ constexpr uint64_t hashed(const char *text) { // FNV-1a
   return *text ? (hashed(text + 1) ^ *text) * 0x100000001b3 : 0xcbf29ce484222325;
 }
 
-// The names of all loaded libraries except this one.
-std::vector<std::string> other_libraries() {
-  std::vector<std::string> names;
-  auto add = [](dl_phdr_info *library, size_t, void *to) {
-    return static_cast<std::vector<std::string> *>(to)->push_back(library->dlpi_name), 0;
-  };
-  dl_iterate_phdr(add, &names);
-  Dl_info own;
-  dladdr(reinterpret_cast<void *>(other_libraries), &own);
-  auto is_other = [&](const std::string &name) { return !name.empty() && name != own.dli_fname; };
-  names.erase(std::stable_partition(names.begin(), names.end(), is_other), names.end());
-  return names;
-}
-
-// Python loads its modules with RTLD_LOCAL, so their MPI is found only by asking each library.
-Call find(const char *symbol) {
-  void *found = dlsym(RTLD_NEXT, symbol);
-  for (const std::string &name : found ? std::vector<std::string>() : other_libraries())
-    if (void *library = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
-      if ((found = dlsym(library, symbol)))
-        break; // The library stays open, since the address is kept.
-      dlclose(library);
-    }
-  dlerror();
-  return reinterpret_cast<Call>(found);
-}
-
 Call real_function(Binding &binding) {
   if (Call real = binding.real)
     return real;
-  Call real = find(binding.symbol);
+  Call real = reinterpret_cast<Call>(find(binding.symbol));
   if (!real) {
     fprintf(stderr, "rooftune: the program calls %s, but has loaded no MPI library that holds it.\n", binding.symbol);
     abort();
   }
-  binding.communicator_size = find(binding.is_fortran ? "pmpi_comm_size_" : "PMPI_Comm_size");
   return binding.real = real;
-}
-
-// Returns 0 if the value is not known.
-uint32_t ranks_in(Word communicator, const Binding &binding) {
-  int size = 0, error = 0;
-  if (Call ask = binding.communicator_size)
-    ask(communicator, Word(&size), Word(&error), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
-  return size;
 }
 
 // A loop that polls makes millions of calls a second.
@@ -123,21 +76,33 @@ struct Polling {
 
 ROOFTUNE_THREAD_LOCAL Polling polling;
 
+// A tab and the communicator's description follow the name of a collective. Its destructors must stay out of timed().
+[[gnu::noinline]] uint32_t region_name(Process &process, const Function &function, const Communicator *communicator) {
+  return process.spool.text(communicator ? function.name + ('\t' + communicator->args) : function.name);
+}
+
 // Nothing here has a destructor: an error handler may unwind this frame with the program's C++ runtime, not ours.
 int timed(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
   Call real = real_function(binding);
-  Process *process = is_in_call ? nullptr : Process::current(); // One binding may be written in terms of another.
-  if (!process || !process->windows.is_open())
+  if (is_in_call) // One binding may be written in terms of another.
     return real(ROOFTUNE_WORDS());
   is_in_call = true;
+  // Collectives are counted outside windows too, since those open at another call on each rank.
+  const Word words[] = {a, b, c, d, e, f, g, h, i};
+  Communicator *communicator = function.role >= 0 ? communicator_of(words[function.role], binding.is_fortran) : nullptr;
+  uint32_t number = communicator && communicator->has_name ? ++communicator->collectives : 0;
+  Process *process = Process::current();
+  if (!process || !process->windows.is_open()) {
+    int result = real(ROOFTUNE_WORDS());
+    is_in_call = false;
+    return result;
+  }
   bool has_region = is_worth_a_region(*process, function);
   has_region ? polling.finish(*process) : polling.before_poll(*process);
-  const Word words[] = {a, b, c, d, e, f, g};
   Regions::Key key{thread_id(), kRegionScope};
-  uint32_t ranks = function.role >= 0 ? ranks_in(words[function.role], binding) : 0;
   calls::record(calls::Event::enter, &function.site, Word(words));
   if (has_region)
-    process->regions.open(key, RegionKind::mpi, process->spool.text(function.name), ranks);
+    process->regions.open(key, RegionKind::mpi, region_name(*process, function, communicator), number);
   int result = real(ROOFTUNE_WORDS());
   if (has_region)
     process->regions.close(key);
@@ -149,9 +114,10 @@ int timed(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
 }
 
 } // namespace
-} // namespace rooftune
+} // namespace rooftune::mpi
 
 using namespace rooftune;
+using namespace rooftune::mpi;
 
 #define ROOFTUNE_BINDING(symbol, function, is_fortran)                                                                 \
   ROOFTUNE_EXPORT int symbol(ROOFTUNE_WORDS(Word)) {                                                                   \
@@ -223,22 +189,22 @@ ROOFTUNE_MPI_WITH_COUNTS(Sendrecv_replace, sendrecv_replace, kOther)
 ROOFTUNE_MPI_WITH_COUNTS(Isend, isend, kOther)
 ROOFTUNE_MPI_WITH_COUNTS(Issend, issend, kOther)
 ROOFTUNE_MPI_WITH_COUNTS(Irecv, irecv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Bcast, bcast, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Reduce, reduce, kOther)
+ROOFTUNE_MPI_WITH_COUNTS(Bcast, bcast, 4)
+ROOFTUNE_MPI_WITH_COUNTS(Reduce, reduce, 6)
 ROOFTUNE_MPI_WITH_COUNTS(Allreduce, allreduce, 5)
-ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter, reduce_scatter, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter_block, reduce_scatter_block, kOther)
+ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter, reduce_scatter, 5)
+ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter_block, reduce_scatter_block, 5)
 ROOFTUNE_MPI_WITH_COUNTS(Scan, scan, kOther)
 ROOFTUNE_MPI_WITH_COUNTS(Exscan, exscan, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Gather, gather, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Gatherv, gatherv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Scatter, scatter, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Scatterv, scatterv, kOther)
+ROOFTUNE_MPI_WITH_COUNTS(Gather, gather, 7)
+ROOFTUNE_MPI_WITH_COUNTS(Gatherv, gatherv, 8)
+ROOFTUNE_MPI_WITH_COUNTS(Scatter, scatter, 7)
+ROOFTUNE_MPI_WITH_COUNTS(Scatterv, scatterv, 8)
 ROOFTUNE_MPI_WITH_COUNTS(Allgather, allgather, 6)
-ROOFTUNE_MPI_WITH_COUNTS(Allgatherv, allgatherv, kOther)
+ROOFTUNE_MPI_WITH_COUNTS(Allgatherv, allgatherv, 7)
 ROOFTUNE_MPI_WITH_COUNTS(Alltoall, alltoall, 6)
-ROOFTUNE_MPI_WITH_COUNTS(Alltoallv, alltoallv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Alltoallw, alltoallw, kOther)
+ROOFTUNE_MPI_WITH_COUNTS(Alltoallv, alltoallv, 8)
+ROOFTUNE_MPI_WITH_COUNTS(Alltoallw, alltoallw, 8)
 ROOFTUNE_MPI_WITH_COUNTS(Ibcast, ibcast, kOther)
 ROOFTUNE_MPI_WITH_COUNTS(Ireduce, ireduce, kOther)
 ROOFTUNE_MPI_WITH_COUNTS(Iallreduce, iallreduce, kOther)

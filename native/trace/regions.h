@@ -17,8 +17,8 @@ struct Region {
   uint64_t start_ns, end_ns;
   uint32_t thread, name;
   RegionKind kind;
-  uint32_t detail; // The correlation ID of an API call, the caller's frame of a wait, the number of ranks (or 0) of an
-                   // MPI call, or the text that gives the shape of a BLAS call.
+  uint32_t detail; // The correlation ID of an API call, the caller's frame of a wait, the number (or 0) of an MPI
+                   // collective in its communicator, or the text that gives the shape of a BLAS call.
 
   // Fills a slot. The start comes last, so that a kill never leaves half a region.
   void open(const Region &region) {

@@ -31,14 +31,16 @@ TOOLS = {
     ),
     "Open MPI": ("mpicc.openmpi", ["mpirun.openmpi", *OPEN_MPI.split()]),
 }
+STANDARD_ABI = {"MPI 5's ABI": (str(MPICH / "mpicc_abi"), TOOLS["MPICH"][1])}
+FORTRAN = {"Open MPI, Fortran": ("mpifort.openmpi", TOOLS["Open MPI"][1])}
 LOOPBACK = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 SLOW_NS = 5 * 118_000_000
 
 
-def launch(implementation, *words, inside=()):
+def launch(implementation, *words, inside=(), source="ranks.c"):
     """`words` go before the program, and `inside` before the launcher."""
-    compiler, launcher = TOOLS[implementation]
-    program = build(compiler, "ranks.c", "ranks", "-O1")
+    compiler, launcher = (TOOLS | STANDARD_ABI | FORTRAN)[implementation]
+    program = build(compiler, source, "ranks", "-O1")
     if "./ranks.inst" in words:
         instrument(program, "-i", "1")
     command = [*inside, *launcher, "-n", "4", *words]
@@ -82,6 +84,40 @@ def test_the_slow_rank_is_named(implementation):
     )
     assert len({row["track_id"] for row in barriers}) == 4
     assert max(row["ts"] for row in barriers) <= min(row["ts"] + row["dur"] for row in barriers)
+
+
+def counted():
+    """The calls of each collective and group, all of which must have been found on all its ranks."""
+    rows = [row for row in rooftune.open("run").timeline("collectives").to_pylist() if row["group"] != "MPI"]
+    assert [(row["compared"], row["ranks_seen"]) for row in rows] == [(row["count"], row["group_size"]) for row in rows]
+    return sorted((row["collective"], row["ranks"], row["count"]) for row in rows)
+
+
+@pytest.mark.parametrize("implementation", TOOLS | STANDARD_ABI)
+def test_collectives_are_counted_in_their_communicators(implementation):
+    job = launch(implementation, *TRACE, "--", "./ranks", "10", "0", source="solver.c")
+    assert (job.returncode, job.stdout) == (0, "total 60, across 5\n"), job.stderr
+    of_all = {"all_gather": 2, "all_reduce": 20, "all_to_all": 3, "barrier": 1, "broadcast": 1, "gather": 2}
+    of_all |= {"reduce": 1, "reduce_scatter": 2, "scatter": 2}
+    parts = [("broadcast", ranks, 5) for ranks in ("0, 1", "2, 3", "0, 2", "1, 3")]
+    assert counted() == sorted([(name, "0-3", count) for name, count in of_all.items()] + parts)
+
+
+def test_communicators_in_fortran():
+    job = launch("Open MPI, Fortran", *TRACE, "--", "./ranks", source="solver.f90")
+    assert job.returncode == 0, job.stderr
+    assert counted() == [("all_reduce", "0-3", 10), ("broadcast", "0, 1", 10), ("broadcast", "2, 3", 10)]
+
+
+def test_collectives_outside_a_window_are_counted_too():
+    opens_late = 'exec "$@" --delay "0.$((PMI_RANK * 3))" -- ./ranks 20 100000'
+    job = launch("MPICH", "sh", "-c", opens_late, "sh", *TRACE, source="solver.c")
+    assert job.returncode == 0, job.stderr
+    events = rooftune.open("run").table("events").sort_by("start_ns").to_pylist()
+    calls = [[e for e in events if e["rank"] == rank and "world" in (e["args"] or "")] for rank in range(4)]
+    assert [own[-1]["sequence"] for own in calls] == [14 + 2 * 20] * 4
+    assert calls[0][0]["sequence"] == 1 < calls[3][0]["sequence"]
+    assert [row["clock_shift_ns"] for row in ranks()["ranks"]] == [0] * 4
 
 
 @pytest.mark.parametrize(("way", "slow"), [("ring", 1), ("halves", 3)])

@@ -60,7 +60,9 @@ SCHEMAS: dict[str, pa.Schema] = {
             ("bytes", pa.int64()),
             ("args", TEXT),  # a JSON object, such as an operator's shapes
             ("note", TEXT),
-            ("sequence", pa.int64()),  # autograd's number, which an operator shares with the node of its gradients
+            # Autograd's number, which an operator shares with the node of its gradients. Of an MPI collective, its
+            # number in its communicator.
+            ("sequence", pa.int64()),
         ]
     ),
     # What a framework's allocator handed out and took back on a GPU.

@@ -52,10 +52,11 @@ class CallFinder:
     def on_host(self, threads: Sequence[Track], *, with_mpi: bool) -> Iterator[Call]:
         for track in threads:
             chosen = self._on_host[track.name] & track.of_kinds((Kind.range, Kind.operator, *[Kind.mpi] * with_mpi))
-            columns = (track.start, track.end, track.name, track.detail, track.kind == Kind.mpi)
-            for start, end, name, detail, is_mpi in zip(*(own[chosen].tolist() for own in columns), strict=True):
-                found = self._describe(name, detail)
-                yield Call(start, end, start, found._replace(purpose="MPI" if is_mpi else "gloo"))
+            numbers = np.broadcast_to(NONE, len(track)) if track.sequence is None else track.sequence
+            columns = (track.start, track.end, track.name, track.detail, track.kind == Kind.mpi, numbers)
+            for start, end, name, detail, is_mpi, number in zip(*(c[chosen].tolist() for c in columns), strict=True):
+                found = self._describe(name, detail)._replace(purpose="MPI" if is_mpi else "gloo")
+                yield Call(start, end, start, found, sequence=number if is_mpi and number != NONE else None)
 
     def on_gpu(self, work: Work, attribution: Attribution | None) -> list[Call]:
         """Kernels that one call launched, one after the other, are joined."""

@@ -163,6 +163,8 @@ class _Member:
         table["chosen"] = [is_chosen(call) for call in calls]
         table["step"] = self._steps(called)
         start, end, on_host = table["start"], table["end"], calls[0].device is None
+        if on_host and (start[1:] < end[:-1]).any():  # Threads that race may be numbered differently on each rank.
+            table["sequence"] = NONE
         table["exposed"] = end - start - _length_in(self._compute, start, end)
         talking = _cover_of([call for call in self._calls if on_host or call.device is not None])
         busy = union(*map(np.concatenate, zip(self._other_work, talking, strict=True)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rooftune.analysis.collectives import matching
+from rooftune.analysis.collectives import host_matching, matching
 from rooftune.analysis.collectives.digest import Key, Lane
 from rooftune.analysis.collectives.matching import Calls, Clock, Match
 from rooftune.analysis.collectives.spool import Kept, Spool
@@ -54,8 +54,11 @@ class Group:
         return is_other_end and entry.member not in self.members and len(self.members) != self.key.size
 
     def add(self, entry: Entry, calls: Calls, match: Match) -> None:
-        clocks = {"same_clock": entry.clock == self.clock, "clocks_agree": self._context.clocks_agree}
-        shift = matching.shifts(self.known, calls, match, **clocks)
+        same_clock, clocks_agree = entry.clock == self.clock, self._context.clocks_agree
+        if self.key.library:
+            shift = host_matching.shifts(self.known, calls, match, same_clock=same_clock)
+        else:
+            shift = matching.shifts(self.known, calls, match, same_clock=same_clock, clocks_agree=clocks_agree)
         is_new = match.partner == NONE
         exchange = np.where(is_new, len(self.known) + np.cumsum(is_new) - 1, self._exchange[match.partner])
         ends = np.where(is_new, 0, calls["end"] + shift - self.known["end"][match.partner])
@@ -95,10 +98,11 @@ def groups(key: Key, entries: Sequence[Entry], context: Context) -> Iterator[Gro
     # The first member's calls are what the others are held against, so it should be a typical one.
     first = sorted(entries, key=lambda entry: entry.time_ns)[len(entries) // 2]
     group = Group(key, first, first.lane.get().calls, context)
+    match = host_matching.match_in_group if key.library else matching.match_in_group
     for entry in entries:
         if entry.member not in group.members:
             calls = entry.lane.get().calls
-            group.add(entry, calls, matching.match_in_group(group.known, calls, same_clock=entry.clock == group.clock))
+            group.add(entry, calls, match(group.known, calls, same_clock=entry.clock == group.clock))
         elif entry is not first:
             yield Group(key, entry, entry.lane.get().calls, context)
     yield group
@@ -121,7 +125,9 @@ def _inferred(key: Key, entries: Sequence[Entry], context: Context) -> Iterator[
 
 def _best_group(candidates: Sequence[Group], entry: Entry, calls: Calls) -> tuple[Group, Match] | None:
     def matched(group: Group, clock: Clock) -> tuple[Group, Match]:
-        return group, matching.match_in_time(group.known, calls, clock, strict=group.key.library is None)
+        if group.key.library:
+            return group, host_matching.match_in_time(group.known, calls, clock)
+        return group, matching.match_in_time(group.known, calls, clock, strict=True)
 
     def share(found: tuple[Group, Match]) -> float:
         """Processes leave a call on the host when they next get a core, so there it is enough that calls overlap."""

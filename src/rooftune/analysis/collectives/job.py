@@ -38,7 +38,10 @@ def measure(digests: Iterable[Digest]) -> Collectives:
         job, context = _Job(roster), Context(kept, clocks_agree(lanes))
         for key, entries in lanes.items():
             is_everyone = key.size == roster.world_size == len(entries) == len({own.member for own in entries})
-            for group in groups(key._replace(is_certain=key.is_certain or is_everyone), entries, context):
+            # The jobs that a script starts one after the other name their communicators alike.
+            is_several = key.library is not None and len(entries) > (key.size or len(entries))
+            is_certain = (key.is_certain and not is_several) or is_everyone
+            for group in groups(key._replace(is_certain=is_certain), entries, context):
                 job.add(group)
         return job.result()
 

@@ -18,7 +18,7 @@ Floats = NDArray[np.float64]
 MOSTLY = 0.6
 _LEAST_TOGETHER = 3
 _FAR = 1 << 61
-_JITTER_NS, _SLACK_NS = 3000, 20_000
+_JITTER_NS, SLACK_NS = 3000, 20_000
 _TOGETHER = 0.1  # Of a call's duration.
 _PROBES, _SAMPLES, _FINALISTS = (1 / 6, 1 / 2, 5 / 6), (4, 24), 48
 _NEAR_NS = 1_000_000
@@ -64,7 +64,8 @@ class Match(NamedTuple):
 def match_in_group(known: Calls, own: Calls, *, same_clock: bool) -> Match:
     """For ranks that are known to be in one group."""
     clock = Clock() if same_clock else find_clock(known, own)
-    if (partner := _by_sequence(known, own)) is not None:
+    # Sends are numbered by each rank for itself.
+    if own["synchronizes"].any() and (partner := by_sequence(known, own)) is not None:
         return Match(partner, clock, 0, 0, 0)
     found = match_in_time(known, own, clock, strict=False)
     if not found.is_beyond_chance() and not same_clock:
@@ -82,7 +83,7 @@ def match_in_group(known: Calls, own: Calls, *, same_clock: bool) -> Match:
 
 def _are_same_series(known: Calls, own: Calls) -> bool:
     """Where the times show nothing, equal series of calls are paired by their order."""
-    is_alike = len(known) == len(own) and _are_alike(known, np.arange(len(own)), own).all()
+    is_alike = len(known) == len(own) and are_alike(known, np.arange(len(own)), own).all()
     return bool(is_alike and _agree(known["step"], own["step"]).mean() > 0.75)
 
 
@@ -91,10 +92,10 @@ def match_in_time(known: Calls, own: Calls, clock: Clock, *, strict: bool) -> Ma
     shift = clock.at(own["end"])
     partner, distance = _nearest(known, own, own["end"] + shift, reach=2)
     theirs, length = known[partner], _shorter(known, partner, own)
-    is_match = (distance < _FAR) & (own["start"] + shift <= theirs["end"] + _SLACK_NS)
-    is_match &= theirs["start"] <= own["end"] + shift + _SLACK_NS
+    is_match = (distance < _FAR) & (own["start"] + shift <= theirs["end"] + SLACK_NS)
+    is_match &= theirs["start"] <= own["end"] + shift + SLACK_NS
     if strict:
-        is_match &= distance <= np.maximum(length / 2, _SLACK_NS)
+        is_match &= distance <= np.maximum(length / 2, SLACK_NS)
     rows = np.flatnonzero(is_match)
     rows = rows[np.argsort(distance[rows], kind="stable")]
     rows = rows[np.unique(partner[rows], return_index=True)[1]]
@@ -140,7 +141,7 @@ def clock_offset(known: Calls, own: Calls) -> int | None:
 
 def is_one_clock(known: Calls, own: Calls) -> bool:
     found = match_in_time(known, own, Clock(), strict=True)
-    return 2 * found.together > found.overlapping and found.distance < _SLACK_NS
+    return 2 * found.together > found.overlapping and found.distance < SLACK_NS
 
 
 def shifts(known: Calls, own: Calls, match: Match, *, same_clock: bool, clocks_agree: bool) -> Times:
@@ -169,7 +170,7 @@ def shifts(known: Calls, own: Calls, match: Match, *, same_clock: bool, clocks_a
 
 
 def _best_offset(known: Calls, own: Calls, probe: int) -> tuple[float, int, int]:
-    alike = _are_alike(known, np.arange(len(known)), own[probe : probe + 1])
+    alike = are_alike(known, np.arange(len(known)), own[probe : probe + 1])
     offsets = np.append(0, known["end"][alike] - own["end"][probe])
     for reach in _SAMPLES:
         rows = np.arange(max(probe - reach, 0), min(probe + reach + 1, len(own)))
@@ -221,18 +222,16 @@ def _with_drift(known: Calls, own: Calls, clock: Clock, probe: int) -> Clock:
         reach *= 4
 
 
-def _by_sequence(known: Calls, own: Calls) -> Times | None:
-    """Newer versions of PyTorch number a group's collectives. Sends are numbered by each rank for itself."""
+def by_sequence(known: Calls, own: Calls) -> Times | None:
+    """Newer versions of PyTorch number a group's collectives, and `rooftune trace` numbers MPI's."""
     for numbers in (known["sequence"], own["sequence"]):
         given = numbers[numbers != NONE]
         if 2 * len(given) <= len(numbers) or len(np.unique(given)) < len(given):
             return None
-    if not own["synchronizes"].any():
-        return None
     order = np.argsort(known["sequence"], kind="stable")
     partner = order[np.minimum(np.searchsorted(known["sequence"][order], own["sequence"]), len(order) - 1)]
     is_match = (known["sequence"][partner] == own["sequence"]) & (own["sequence"] != NONE)
-    return np.where(is_match & _are_alike(known, partner, own), partner, NONE)
+    return np.where(is_match & are_alike(known, partner, own), partner, NONE)
 
 
 def _filled(known: Calls, own: Calls, partner: Times) -> Times:
@@ -244,7 +243,7 @@ def _filled(known: Calls, own: Calls, partner: Times) -> Times:
     before, after = lags[np.maximum(following - 1, 0)], lags[np.minimum(following, len(rows) - 1)]
     wanted = np.clip(places + before, 0, len(known) - 1)
     is_free = (partner == NONE) & (before == after) & (wanted == places + before) & ~np.isin(wanted, partner)
-    rows = np.flatnonzero(is_free & ~own["synchronizes"] & _are_alike(known, wanted, own))
+    rows = np.flatnonzero(is_free & ~own["synchronizes"] & are_alike(known, wanted, own))
     rows = rows[np.unique(wanted[rows], return_index=True)[1]]
     partner[rows] = wanted[rows]
     return partner
@@ -258,12 +257,12 @@ def _nearest(known: Calls, own: Calls, ends: Times, reach: int) -> tuple[Times, 
     for step in range(-reach, reach):
         rows = np.clip(places + step, 0, len(known) - 1)
         distance = np.abs(theirs[rows] - ends)
-        is_nearer = (distance < least) & _are_alike(known, rows, own)
+        is_nearer = (distance < least) & are_alike(known, rows, own)
         best, least = np.where(is_nearer, rows, best), np.where(is_nearer, distance, least)
     return best, least
 
 
-def _are_alike(known: Calls, rows: Times, own: Calls) -> Mask:
+def are_alike(known: Calls, rows: Times, own: Calls) -> Mask:
     return _agree(known["kind"][rows], own["kind"]) & _agree(known["bytes"][rows], own["bytes"])
 
 

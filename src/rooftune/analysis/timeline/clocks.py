@@ -6,7 +6,7 @@ import numpy as np
 
 from rooftune.analysis.collectives import matching
 from rooftune.analysis.timeline.communication import Calls, MpiCalls, ProfilerSteps, calls_by_name, synchronizes_ranks
-from rooftune.analysis.timeline.model import Mask, Timeline, Track
+from rooftune.analysis.timeline.model import NONE, Mask, Timeline, Track
 from rooftune.analysis.timeline.roles import Roles
 
 _INITS = ("MPI_Init", "MPI_Init_thread")
@@ -28,10 +28,10 @@ def align(timeline: Timeline) -> None:
     first_calls: dict[str, Calls] = {}
     first_kernels: dict[str, matching.Calls] = {}
     for rank, tracks in sorted(by_rank.items()):
-        calls, step_at = calls_by_name(timeline, tracks, with_everyone), steps.of(tracks)
+        calls, step_at = calls_by_name(timeline, mpi, tracks, with_everyone), steps.of(tracks)
         kernels = {
             name: matching.bare_calls(own.start, own.end, step_at(own.start))
-            for name, own in calls_by_name(timeline, tracks, roles.communicating).items()
+            for name, own in calls_by_name(timeline, mpi, tracks, roles.communicating).items()
         }
         if not (first_calls or first_kernels):  # A rank that died before its first collective cannot be the reference.
             first_calls, first_kernels = calls, kernels
@@ -51,17 +51,23 @@ def _shift_by_kernels(reference: Mapping[str, matching.Calls], own: Mapping[str,
 
 def _shift(reference: Mapping[str, Calls], own: Mapping[str, Calls]) -> int:
     """Ranks leave a barrier or an all-reduce together. Where most such calls do not even overlap, the clocks differ."""
-    pairs = []
-    for name in sorted(filter(synchronizes_ranks, own.keys() & reference.keys())):
-        counts = len(reference[name].start), len(own[name].start)
-        # A rank that died has taken part in the first calls, and may not have left its last.
-        shared = counts[0] if counts[0] == counts[1] else min(counts) - 1
-        if shared:
-            pairs.append([Calls(calls.start[:shared], calls.end[:shared]) for calls in (reference[name], own[name])])
+    inits = [(reference[name], own[name]) for name in _INITS if name in reference and name in own]
+    names = sorted(filter(synchronizes_ranks, own.keys() & reference.keys()))
+    pairs = [_paired(reference[name], own[name], from_start=bool(inits)) for name in names]
     # If ranks only send and receive, MPI_Init serves: in MPICH and Open MPI, it returns once all ranks have called it.
-    pairs = pairs or [[reference[name], own[name]] for name in _INITS if name in reference and name in own]
-    if not pairs or any(len(theirs.start) != len(ours.start) for theirs, ours in pairs):
+    pairs = [pair for pair in pairs if len(pair[0])] or inits
+    if not pairs or any(len(theirs) != len(ours) for theirs, ours in pairs):
         return 0
     apart = np.concatenate([(theirs.end < ours.start) | (ours.end < theirs.start) for theirs, ours in pairs])
     differences = np.sort(np.concatenate([theirs.end - ours.end for theirs, ours in pairs]))
     return int(differences[len(differences) // 2]) if apart.mean() >= 0.5 else 0
+
+
+def _paired(theirs: Calls, ours: Calls, *, from_start: bool) -> tuple[Calls, Calls]:
+    """Windows open at another call on each rank, so only calls that are numbered are paired in any case."""
+    common, their_rows, our_rows = np.intersect1d(theirs.identity, ours.identity, return_indices=True)
+    if theirs.identity.max() != NONE != ours.identity.max():
+        return theirs[their_rows[common != NONE]], ours[our_rows[common != NONE]]
+    # A rank that died has taken part in the first calls, and may not have left its last.
+    shared = len(ours) if len(theirs) == len(ours) else (min(len(theirs), len(ours)) - 1) * from_start
+    return theirs[:shared], ours[:shared]

@@ -24,6 +24,7 @@ _FIRST_NS = 1000
 _PLACE = ["rank", "pid", "device", "stream"]
 _SPAN = ["start_ns", "end_ns", "correlation", "note"]
 _LAUNCH = [f"{size}_{axis}" for size in ("grid", "block") for axis in "xyz"] + ["registers", "shared_bytes"]
+_NUMBERED = (Kind.operator, Kind.mpi)
 _TYPES = {"start": "q", "end": "q", "kind": "b", "name": "i", "detail": "i", "correlation": "q"}
 
 _Columns = dict[str, NDArray[Any]]
@@ -79,10 +80,9 @@ class _Loader:
         details = [Detail(*row) for row in described]
         columns, timed = self._columns(batch, kind, numbered(batch, "name", self._names), details, codes)
         self._flag_notes(columns, timed, details, codes)
-        # An operator has no correlation id, so its sequence number can share that column.
-        columns["correlation"] = np.where(
-            kind == Kind.operator, integers(batch["sequence"], NONE), columns["correlation"]
-        )
+        # Operators and MPI calls have no correlation ids, so their sequence numbers can share that column.
+        is_numbered = np.isin(kind, _NUMBERED)
+        columns["correlation"] = np.where(is_numbered, integers(batch["sequence"], NONE), columns["correlation"])
         batch = batch.append_column("is_work", pa.array(np.isin(kind, WORK)))
         for (rank, pid, device, stream, thread, is_work), rows in groups(batch, [*_PLACE, "thread", "is_work"]):
             if device is None and not is_work:
@@ -139,8 +139,8 @@ class _Loader:
                 place, columns["start"], columns["end"], columns["kind"], columns["name"], columns["detail"], first
             )
             first += len(track)
-            if (is_operator := track.kind == Kind.operator).any():
-                track.sequence = np.where(is_operator, correlations[place], NONE)
+            if (is_numbered := track.of_kinds(_NUMBERED)).any():
+                track.sequence = np.where(is_numbered, correlations[place], NONE)
             if place.is_work and place.stream is not None:
                 track.runaways = rows = runaways(track.start, track.end)
                 self._flag(RUNAWAY, track.name[rows], track.end[rows] - track.start[rows])

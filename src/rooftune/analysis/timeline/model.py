@@ -74,7 +74,7 @@ class Track:
     # The rows of work whose duration is implausibly long, because the tracer lost its start or its end.
     runaways: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
     sequence: NDArray[np.int64] | None = None
-    """On a thread with operators, autograd's number for each span, or NONE."""
+    """On a thread with operators or MPI calls, the sequence number of each span, or NONE."""
 
     def __len__(self) -> int:
         return len(self.start)

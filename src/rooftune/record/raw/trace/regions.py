@@ -61,6 +61,7 @@ def _events(process: Traced, regions: Records, functions: Sequence[str | None]) 
     names = pa.array([_name(process, name, kind, detail, functions) for *_, name, kind, detail in distinct.tolist()])
     plain_kinds = pa.array(_KINDS).take(np.minimum(distinct["kind"], len(_KINDS) - 1))
     kinds = pc.if_else(distinct["kind"] == _API, api_kinds(names).cast(pa.string()), plain_kinds)
+    has_detail = regions["detail"] != 0
     return process.table(
         {
             "kind": kinds.dictionary_encode().take(codes),
@@ -70,22 +71,27 @@ def _events(process: Traced, regions: Records, functions: Sequence[str | None]) 
             "start_ns": regions["start_ns"],
             "end_ns": regions["end_ns"],
             "args": _arguments(process, regions),
+            "sequence": pa.array(regions["detail"], pa.int64(), mask=(regions["kind"] != _MPI) | ~has_detail),
         }
     )
 
 
 def _arguments(process: Traced, regions: Records) -> pa.Array:
-    """How many ranks take part in an MPI call, and the shape of a BLAS call, where those were recorded."""
-    details = regions["detail"].astype(np.int64)
-    keys = np.select([regions["kind"] == _MPI, regions["kind"] == _BLAS], [details, -details])
+    """The communicator of an MPI call, which follows its name after a tab, and the shape of a BLAS call."""
+    names, details = (regions[column].astype(np.int64) for column in ("name", "detail"))
+    keys = np.select([regions["kind"] == _MPI, regions["kind"] == _BLAS], [names, -details])
     distinct, codes = np.unique(keys, return_inverse=True)
-    texts = [f'{{"ranks":{key}}}' if key > 0 else process.text(-key) if key else None for key in distinct.tolist()]
-    return pa.array(texts, pa.string()).dictionary_encode().take(codes)
+    texts = (
+        process.text(key).partition("\t")[2] if key > 0 else key and process.text(-key) for key in distinct.tolist()
+    )
+    return pa.array([text or None for text in texts], pa.string()).dictionary_encode().take(codes)
 
 
 def _name(process: Traced, number: int, kind: int, detail: int, functions: Sequence[str | None]) -> str:
     name = process.text(number)
     if kind == _API:
         return _API_DECORATION.sub("", name)
+    if kind == _MPI:
+        return name.partition("\t")[0]
     caller = functions[detail] if kind == _WAIT and detail < len(functions) else None
     return f"{name} in {shorten(caller)}" if caller else name
