@@ -1,5 +1,5 @@
 # Part of the tracer's library: see native/trace.
-add_library(instrument OBJECT communicators.cpp mpi.cpp mpi_library.cpp)
+add_library(instrument OBJECT communicators.cpp large_counts.cpp mpi.cpp mpi_library.cpp)
 target_link_libraries(instrument PUBLIC guest_common)
 # Fortified headers rename longjmp, and define readlink themselves.
 set(plain_headers -U_FORTIFY_SOURCE -Wno-ignored-attributes)

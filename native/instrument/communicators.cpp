@@ -14,6 +14,7 @@ namespace {
 
 // Open MPI searches the whole job for each rank that it translates, so a large communicator is known by some of its ranks.
 constexpr int kMostTranslated = 64;
+constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
 
 template <typename Function> Function *function(const char *symbol) { return reinterpret_cast<Function *>(find(symbol)); }
 
@@ -27,12 +28,15 @@ struct Library {
 
   int (*size)(Word, int *) = function<int(Word, int *)>("PMPI_Comm_size");
   void (*fortran_size)(Word, int *, int *) = function<void(Word, int *, int *)>("pmpi_comm_size_");
+  int (*rank)(Word, int *) = function<int(Word, int *)>("PMPI_Comm_rank");
+  int (*remote_size)(Word, int *) = function<int(Word, int *)>("PMPI_Comm_remote_size");
   Word (*from_fortran)(int) = function<Word(int)>("PMPI_Comm_f2c");
   int (*initialized)(int *) = function<int(int *)>("PMPI_Initialized");
   int (*is_inter)(Word, int *) = function<int(Word, int *)>("PMPI_Comm_test_inter");
   int (*group)(Word, Word *) = function<int(Word, Word *)>("PMPI_Comm_group");
   int (*free_group)(Word *) = function<int(Word *)>("PMPI_Group_free");
-  int (*translate)(Word, int, int *, Word, int *) = function<int(Word, int, int *, Word, int *)>("PMPI_Group_translate_ranks");
+  int (*translate)(Word, int, int *, Word, int *) =
+      function<int(Word, int, int *, Word, int *)>("PMPI_Group_translate_ranks");
   int (*new_key)(void *, void *, int *, void *) = function<int(void *, void *, int *, void *)>("PMPI_Comm_create_keyval");
   int (*get)(Word, int, void *, int *) = function<int(Word, int, void *, int *)>("PMPI_Comm_get_attr");
   int (*set)(Word, int, void *) = function<int(Word, int, void *)>("PMPI_Comm_set_attr");
@@ -54,6 +58,13 @@ struct Library {
   }
 
   Word world() const { return abi == kMpich ? 0x44000000 : abi == kOpenMpi ? from_fortran(0) : 0x101; }
+
+  // To ask about such a handle would call the program's error handler, in the name of a function that it never called.
+  bool is_null(Word handle) const {
+    if (abi == kMpich)
+      return !int(handle) || int(handle) == 0x04000000;
+    return abi != kUnknown && (!handle || handle == (abi == kOpenMpi ? from_fortran(2) : 0x100));
+  }
 
   // Nothing where the ABI is unknown, or where the program uses sessions and so has no MPI_COMM_WORLD.
   std::optional<Word> in_c(Word handle, bool is_fortran) const {
@@ -98,10 +109,10 @@ int new_attribute_key(const Library &library) {
   return key;
 }
 
-// Empty for an intercommunicator, and for one that holds processes of another job.
+// Each side of an intercommunicator has a name of its own. Empty for one that holds processes of another job.
 std::string name_of(const Library &library, Word handle, int size) {
   int is_inter = 0, count = std::min(size, kMostTranslated), own[kMostTranslated], in_world[kMostTranslated];
-  if (library.is_inter(handle, &is_inter) || is_inter)
+  if (library.is_inter(handle, &is_inter))
     return "";
   for (int place = 0; place < count; ++place)
     own[place] = int64_t(place) * (size - 1) / std::max(count - 1, 1);
@@ -112,14 +123,14 @@ std::string name_of(const Library &library, Word handle, int size) {
   library.free_group(&group), library.free_group(&world);
   if (error || *std::min_element(in_world, in_world + count) < 0)
     return "";
-  if (size == library.size_of(library.world(), false) && std::equal(own, own + count, in_world))
+  if (!is_inter && size == library.size_of(library.world(), false) && std::equal(own, own + count, in_world))
     return "world";
-  uint64_t hash = size;
+  uint64_t hash = size * kMixer;
   for (int place = 0; place < count; ++place)
-    hash = (hash ^ hash >> 32 ^ in_world[place]) * 0x9e3779b97f4a7c15;
+    hash = (hash ^ hash >> 32 ^ in_world[place]) * kMixer;
   char text[13];
   snprintf(text, sizeof text, "%012" PRIx64, hash >> 16);
-  return text;
+  return (is_inter ? "inter_" : "") + std::string(text);
 }
 
 // Without a handle, it has no name.
@@ -147,12 +158,26 @@ Communicator *communicator_of(Word handle, bool is_fortran) {
   }
   Communicator *found = nullptr;
   int key = attribute_key(), is_set = 0;
-  if (library.get(*in_c, key, &found, &is_set))
+  if (library.is_null(*in_c) || library.get(*in_c, key, &found, &is_set))
     return nullptr;
   if (!is_set) {
-    found = shared(library.size_of(*in_c, false), in_c);
+    int size = library.size_of(*in_c, false);
+    if (size <= 0)
+      return nullptr;
+    found = shared(size, in_c);
     library.set(*in_c, key, found);
   }
+  return found;
+}
+
+Sides sides_of(Word handle) {
+  const Library &library = loaded_library();
+  Sides found{};
+  if (library.is_null(handle) || !(found.here = found.there = library.size_of(handle, false)))
+    return found;
+  library.rank(handle, &found.rank);
+  if (!library.is_inter(handle, &found.is_inter) && found.is_inter)
+    library.remote_size(handle, &found.there);
   return found;
 }
 

@@ -20,4 +20,12 @@ struct Communicator {
 // `handle` is the program's argument. Returns null if the library says nothing about it. No rank waits for another.
 Communicator *communicator_of(Word handle, bool is_fortran);
 
+// The sizes of this rank's group and of the other one, which is the same except in an intercommunicator.
+struct Sides {
+  int is_inter, rank, here, there;
+};
+
+// For a handle of C. All is 0 if it is not valid.
+Sides sides_of(Word handle);
+
 } // namespace rooftune::mpi

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "instrument/communicators.h"
+#include "instrument/large_counts.h"
 #include "instrument/mpi_library.h"
 #include "instrument/site.h"
 #include "trace/interpose.h"
@@ -27,7 +28,9 @@ struct Function {
 struct Binding {
   const char *symbol;
   bool is_fortran;
+  const char *counts = nullptr; // In the form for large counts, as call_with_ints() takes it.
   std::atomic<Call> real{};
+  std::atomic<bool> needs_ints{};
 };
 
 ROOFTUNE_THREAD_LOCAL bool is_in_call;
@@ -36,15 +39,24 @@ constexpr uint64_t hashed(const char *text) { // FNV-1a
   return *text ? (hashed(text + 1) ^ *text) * 0x100000001b3 : 0xcbf29ce484222325;
 }
 
-Call real_function(Binding &binding) {
-  if (Call real = binding.real)
-    return real;
+void find_real(const Function &function, Binding &binding) {
+  if (binding.real)
+    return;
   Call real = reinterpret_cast<Call>(find(binding.symbol));
+  if (!real && binding.counts) {
+    real = reinterpret_cast<Call>(find(function.name));
+    binding.needs_ints = true;
+  }
   if (!real) {
     fprintf(stderr, "rooftune: the program calls %s, but has loaded no MPI library that holds it.\n", binding.symbol);
     abort();
   }
-  return binding.real = real;
+  binding.real = real;
+}
+
+int call(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
+  Call real = binding.real;
+  return binding.needs_ints ? call_with_ints(real, binding.counts, function.role, ROOFTUNE_WORDS()) : real(ROOFTUNE_WORDS());
 }
 
 // A loop that polls makes millions of calls a second.
@@ -83,9 +95,9 @@ ROOFTUNE_THREAD_LOCAL Polling polling;
 
 // Nothing here has a destructor: an error handler may unwind this frame with the program's C++ runtime, not ours.
 int timed(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
-  Call real = real_function(binding);
+  find_real(function, binding);
   if (is_in_call) // One binding may be written in terms of another.
-    return real(ROOFTUNE_WORDS());
+    return call(function, binding, ROOFTUNE_WORDS());
   is_in_call = true;
   // Collectives are counted outside windows too, since those open at another call on each rank.
   const Word words[] = {a, b, c, d, e, f, g, h, i};
@@ -93,7 +105,7 @@ int timed(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
   uint32_t number = communicator && communicator->has_name ? ++communicator->collectives : 0;
   Process *process = Process::current();
   if (!process || !process->windows.is_open()) {
-    int result = real(ROOFTUNE_WORDS());
+    int result = call(function, binding, ROOFTUNE_WORDS());
     is_in_call = false;
     return result;
   }
@@ -103,7 +115,7 @@ int timed(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
   calls::record(calls::Event::enter, &function.site, Word(words));
   if (has_region)
     process->regions.open(key, RegionKind::mpi, region_name(*process, function, communicator), number);
-  int result = real(ROOFTUNE_WORDS());
+  int result = call(function, binding, ROOFTUNE_WORDS());
   if (has_region)
     process->regions.close(key);
   calls::record(calls::Event::leave, &function.site, Word(words));
@@ -119,9 +131,9 @@ int timed(const Function &function, Binding &binding, ROOFTUNE_WORDS(Word)) {
 using namespace rooftune;
 using namespace rooftune::mpi;
 
-#define ROOFTUNE_BINDING(symbol, function, is_fortran)                                                                 \
+#define ROOFTUNE_BINDING(symbol, function, ...)                                                                        \
   ROOFTUNE_EXPORT int symbol(ROOFTUNE_WORDS(Word)) {                                                                   \
-    static Binding binding{#symbol, is_fortran};                                                                       \
+    static Binding binding{#symbol, __VA_ARGS__};                                                                      \
     return timed(function, binding, ROOFTUNE_WORDS());                                                                 \
   }
 
@@ -131,11 +143,13 @@ using namespace rooftune::mpi;
   ROOFTUNE_BINDING(mpi_##lower_case##_, k##name, true)                                                                 \
   ROOFTUNE_BINDING(mpi_##lower_case##_f08_, k##name, true)
 
-// MPI 4 has a second form, for counts above 2^31.
-#define ROOFTUNE_MPI_WITH_COUNTS(name, lower_case, role)                                                               \
+#define ROOFTUNE_MPI_WITH_BUFFERS(name, lower_case, role)                                                              \
   ROOFTUNE_MPI(name, lower_case, role)                                                                                 \
-  ROOFTUNE_BINDING(MPI_##name##_c, k##name, false)                                                                     \
   ROOFTUNE_BINDING(mpi_##lower_case##_f08ts_, k##name, true)
+
+#define ROOFTUNE_MPI_WITH_COUNTS(name, lower_case, role, counts)                                                       \
+  ROOFTUNE_MPI_WITH_BUFFERS(name, lower_case, role)                                                                    \
+  ROOFTUNE_BINDING(MPI_##name##_c, k##name, false, counts)
 
 ROOFTUNE_MPI(Init, init, kOther)
 ROOFTUNE_MPI(Init_thread, init_thread, kOther)
@@ -178,56 +192,57 @@ ROOFTUNE_MPI(Win_wait, win_wait, kOther)
 ROOFTUNE_MPI(File_open, file_open, kOther)
 ROOFTUNE_MPI(File_close, file_close, kOther)
 ROOFTUNE_MPI(File_sync, file_sync, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Send, send, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Bsend, bsend, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Ssend, ssend, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Rsend, rsend, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Recv, recv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Mrecv, mrecv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Sendrecv, sendrecv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Sendrecv_replace, sendrecv_replace, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Isend, isend, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Issend, issend, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Irecv, irecv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Bcast, bcast, 4)
-ROOFTUNE_MPI_WITH_COUNTS(Reduce, reduce, 6)
-ROOFTUNE_MPI_WITH_COUNTS(Allreduce, allreduce, 5)
-ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter, reduce_scatter, 5)
-ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter_block, reduce_scatter_block, 5)
-ROOFTUNE_MPI_WITH_COUNTS(Scan, scan, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Exscan, exscan, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Gather, gather, 7)
-ROOFTUNE_MPI_WITH_COUNTS(Gatherv, gatherv, 8)
-ROOFTUNE_MPI_WITH_COUNTS(Scatter, scatter, 7)
-ROOFTUNE_MPI_WITH_COUNTS(Scatterv, scatterv, 8)
-ROOFTUNE_MPI_WITH_COUNTS(Allgather, allgather, 6)
-ROOFTUNE_MPI_WITH_COUNTS(Allgatherv, allgatherv, 7)
-ROOFTUNE_MPI_WITH_COUNTS(Alltoall, alltoall, 6)
-ROOFTUNE_MPI_WITH_COUNTS(Alltoallv, alltoallv, 8)
-ROOFTUNE_MPI_WITH_COUNTS(Alltoallw, alltoallw, 8)
-ROOFTUNE_MPI_WITH_COUNTS(Ibcast, ibcast, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Ireduce, ireduce, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Iallreduce, iallreduce, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Ireduce_scatter, ireduce_scatter, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Igather, igather, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Iscatter, iscatter, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Iallgather, iallgather, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Iallgatherv, iallgatherv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Ialltoall, ialltoall, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Ialltoallv, ialltoallv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Neighbor_allgather, neighbor_allgather, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Neighbor_alltoall, neighbor_alltoall, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Neighbor_alltoallv, neighbor_alltoallv, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Win_create, win_create, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Win_allocate, win_allocate, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Put, put, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Get, get, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(Accumulate, accumulate, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_read, file_read, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_read_all, file_read_all, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_read_at, file_read_at, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_read_at_all, file_read_at_all, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_write, file_write, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_write_all, file_write_all, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_write_at, file_write_at, kOther)
-ROOFTUNE_MPI_WITH_COUNTS(File_write_at_all, file_write_at_all, kOther)
+ROOFTUNE_MPI_WITH_COUNTS(Send, send, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Bsend, bsend, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Ssend, ssend, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Rsend, rsend, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Recv, recv, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Mrecv, mrecv, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Sendrecv, sendrecv, kOther, ".n....n")
+ROOFTUNE_MPI_WITH_COUNTS(Sendrecv_replace, sendrecv_replace, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Isend, isend, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Issend, issend, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Irecv, irecv, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Bcast, bcast, 4, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Reduce, reduce, 6, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Allreduce, allreduce, 5, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter, reduce_scatter, 5, "..L")
+ROOFTUNE_MPI_WITH_COUNTS(Reduce_scatter_block, reduce_scatter_block, 5, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Scan, scan, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Exscan, exscan, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Gather, gather, 7, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Gatherv, gatherv, 8, ".n..RR.r")
+ROOFTUNE_MPI_WITH_COUNTS(Scatter, scatter, 7, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Scatterv, scatterv, 8, ".RR..n.r")
+ROOFTUNE_MPI_WITH_COUNTS(Allgather, allgather, 6, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Allgatherv, allgatherv, 7, ".n..NN")
+ROOFTUNE_MPI_WITH_COUNTS(Alltoall, alltoall, 6, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Alltoallv, alltoallv, 8, ".NN..NN")
+ROOFTUNE_MPI_WITH_COUNTS(Alltoallw, alltoallw, 8, ".NN..NN")
+ROOFTUNE_MPI_WITH_COUNTS(Ibcast, ibcast, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Ireduce, ireduce, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Iallreduce, iallreduce, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Igather, igather, kOther, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Iscatter, iscatter, kOther, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Iallgather, iallgather, kOther, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Ialltoall, ialltoall, kOther, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Neighbor_allgather, neighbor_allgather, kOther, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Neighbor_alltoall, neighbor_alltoall, kOther, ".n..n")
+ROOFTUNE_MPI_WITH_COUNTS(Win_create, win_create, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(Win_allocate, win_allocate, kOther, ".n")
+ROOFTUNE_MPI_WITH_COUNTS(Put, put, kOther, ".n...n")
+ROOFTUNE_MPI_WITH_COUNTS(Get, get, kOther, ".n...n")
+ROOFTUNE_MPI_WITH_COUNTS(Accumulate, accumulate, kOther, ".n...n")
+ROOFTUNE_MPI_WITH_COUNTS(File_read, file_read, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(File_read_all, file_read_all, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(File_read_at, file_read_at, kOther, "...n")
+ROOFTUNE_MPI_WITH_COUNTS(File_read_at_all, file_read_at_all, kOther, "...n")
+ROOFTUNE_MPI_WITH_COUNTS(File_write, file_write, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(File_write_all, file_write_all, kOther, "..n")
+ROOFTUNE_MPI_WITH_COUNTS(File_write_at, file_write_at, kOther, "...n")
+ROOFTUNE_MPI_WITH_COUNTS(File_write_at_all, file_write_at_all, kOther, "...n")
+// The forms of these for large counts are left alone, since call_with_ints() cannot convert their arrays.
+ROOFTUNE_MPI_WITH_BUFFERS(Ireduce_scatter, ireduce_scatter, kOther)
+ROOFTUNE_MPI_WITH_BUFFERS(Iallgatherv, iallgatherv, kOther)
+ROOFTUNE_MPI_WITH_BUFFERS(Ialltoallv, ialltoallv, kOther)
+ROOFTUNE_MPI_WITH_BUFFERS(Neighbor_alltoallv, neighbor_alltoallv, kOther)

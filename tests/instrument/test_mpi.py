@@ -88,7 +88,7 @@ def test_the_slow_rank_is_named(implementation):
 
 def counted():
     """The calls of each collective and group, all of which must have been found on all its ranks."""
-    rows = [row for row in rooftune.open("run").timeline("collectives").to_pylist() if row["group"] != "MPI"]
+    rows = rooftune.open("run").timeline("collectives").to_pylist()
     assert [(row["compared"], row["ranks_seen"]) for row in rows] == [(row["count"], row["group_size"]) for row in rows]
     return sorted((row["collective"], row["ranks"], row["count"]) for row in rows)
 
@@ -100,7 +100,27 @@ def test_collectives_are_counted_in_their_communicators(implementation):
     of_all = {"all_gather": 2, "all_reduce": 20, "all_to_all": 3, "barrier": 1, "broadcast": 1, "gather": 2}
     of_all |= {"reduce": 1, "reduce_scatter": 2, "scatter": 2}
     parts = [("broadcast", ranks, 5) for ranks in ("0, 1", "2, 3", "0, 2", "1, 3")]
+    parts += [("all_reduce", side, 1) for side in ("0, 1", "2, 3")]
     assert counted() == sorted([(name, "0-3", count) for name, count in of_all.items()] + parts)
+
+
+def test_forms_for_large_counts_that_the_library_lacks():
+    job = launch("Open MPI", *TRACE, "--", "./ranks", source="weak_counts.c")
+    assert job.returncode == 0, job.stderr
+    assert mpi_calls()[0, "MPI_Alltoallv"] == 1
+
+
+@pytest.mark.parametrize("implementation", TOOLS)
+def test_a_null_communicator_calls_the_error_handler_once(implementation):
+    source = """#include <mpi.h>
+        int calls;
+        void count(MPI_Comm *ranks, int *error, ...) { ++calls; }
+        int main(void) { MPI_Errhandler handler; MPI_Init(0, 0); MPI_Comm_create_errhandler(count, &handler);
+          MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler); MPI_Comm_set_errhandler(MPI_COMM_SELF, handler);
+          MPI_Barrier(MPI_COMM_NULL); MPI_Finalize(); return calls != 1; }"""
+    Path("null.c").write_text(source)
+    job = launch(implementation, *TRACE, "--", "./ranks", source=Path("null.c").absolute())
+    assert job.returncode == 0, job.stderr
 
 
 def test_communicators_in_fortran():
@@ -110,7 +130,7 @@ def test_communicators_in_fortran():
 
 
 def test_collectives_outside_a_window_are_counted_too():
-    opens_late = 'exec "$@" --delay "0.$((PMI_RANK * 3))" -- ./ranks 20 100000'
+    opens_late = 'exec "$@" --delay "$((PMI_RANK))" -- ./ranks 20 200000'
     job = launch("MPICH", "sh", "-c", opens_late, "sh", *TRACE, source="solver.c")
     assert job.returncode == 0, job.stderr
     events = rooftune.open("run").table("events").sort_by("start_ns").to_pylist()
@@ -148,6 +168,7 @@ def test_a_rank_that_dies_leaves_the_others_data():
     assert job.returncode
     assert [mpi_calls()[rank, "MPI_Allreduce"] for rank in range(4)] == [4, 3, 4, 4]
     assert ranks()["slowest"]["rank"] == 1
+    assert sum(row["compared"] for row in rooftune.open("run").timeline("collectives").to_pylist()) <= 3
     assert cli("timeline", "run", "--perfetto", "all.pftrace").status == 0
 
 

@@ -93,9 +93,38 @@ def test_numbers_align_the_clocks_of_such_windows():
     assert load(made).shifts == {2: -(10**9)}
 
 
-def test_two_jobs_in_one_trace_stay_apart(tmp_path):
-    first, second = simulate(1, 20, 0), simulate(2, 30, 0)
-    jobs = recording(*first, numbered=True), recording(*(own + 10**10 for own in second), numbered=True, job=1)
+@pytest.mark.parametrize("numbered", [True, False])
+@pytest.mark.parametrize(("seed", "count"), [(1, 20), (2, 30)])
+def test_two_jobs_in_one_trace_stay_apart(tmp_path, seed, count, numbered):
+    first, second = simulate(1, 20, 0), simulate(seed, count, 0)
+    jobs = recording(*first, numbered=numbered), recording(*(own + 10**10 for own in second), numbered=numbered, job=1)
     made = Recording.of(jobs[0].info, events=pa.concat_tables([job.table("events") for job in jobs]))
     found = sorted((row["count"], row["waiting_ns"]) for row in collectives(made, tmp_path))
-    assert found == [(20, round(true_waiting(first[0]))), (30, round(true_waiting(second[0])))]
+    assert found == [(20, round(true_waiting(first[0]))), (count, round(true_waiting(second[0])))]
+
+
+def test_a_call_that_a_window_cut_is_not_compared_and_moves_no_clock(tmp_path):
+    starts, ends = simulate(1, 21, 10**7)
+    ends[0, -1] = starts[0, -1] + 1
+    made = recording(starts, ends, numbered=True)
+    notes = pa.array(["was open when the window closed" if row == 20 else None for row in range(21 * RANKS)])
+    events = made.table("events").drop_columns("note").append_column("note", notes)
+    (row,) = collectives(Recording.of(made.info, events=events), tmp_path)
+    assert (row["count"], row["compared"], row["waiting_ns"]) == (21, 20, round(true_waiting(starts[:, :20])))
+
+
+def test_threads_that_finish_in_another_order_on_each_rank(tmp_path):
+    """As gloo's do with the buckets of a backward pass."""
+    starts = TIME_OF_DAY + 10**7 * (np.arange(40) // 2) + 10**5 * (np.arange(40) % 2) + 10**4 * np.c_[:RANKS]
+    ends = starts + np.random.default_rng(1).integers(10**6, 9 * 10**6, starts.shape)
+    (row,) = collectives(recording(starts, ends, numbered=False), tmp_path)
+    assert (row["count"], row["compared"], row["waiting_ns"]) == (40, 40, round(true_waiting(starts)))
+
+
+def test_numbers_that_threads_raced_for_move_no_clock():
+    """Each rank's second thread is in one long call, which one rank counts first and the others last."""
+    starts, ends = simulate(1, 21, 0)
+    for times, whole in ((starts, starts.min() - 1), (ends, ends.max() + 1)):
+        times[:, -1] = whole
+        times[0] = np.roll(times[0], 1)
+    assert load(recording(starts, ends, numbered=True)).shifts == {}

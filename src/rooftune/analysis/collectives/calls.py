@@ -32,6 +32,8 @@ class Call(NamedTuple):
     stream: int | None = None
     row: int = NONE
     sequence: int | None = None
+    is_cut: bool = False
+    """Whether a call on the host was still open when its window or its process ended."""
 
 
 class CallFinder:
@@ -56,7 +58,8 @@ class CallFinder:
             columns = (track.start, track.end, track.name, track.detail, track.kind == Kind.mpi, numbers)
             for start, end, name, detail, is_mpi, number in zip(*(c[chosen].tolist() for c in columns), strict=True):
                 found = self._describe(name, detail)._replace(purpose="MPI" if is_mpi else "gloo")
-                yield Call(start, end, start, found, sequence=number if is_mpi and number != NONE else None)
+                sequence, note = number if is_mpi and number != NONE else None, self._timeline.details[detail].note
+                yield Call(start, end, start, found, sequence=sequence, is_cut=bool(note))
 
     def on_gpu(self, work: Work, attribution: Attribution | None) -> list[Call]:
         """Kernels that one call launched, one after the other, are joined."""

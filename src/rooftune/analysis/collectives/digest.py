@@ -26,9 +26,11 @@ from rooftune.analysis.window import Window
 from rooftune.hardware import collective_names as names
 
 _MOST_KERNELS = 64
+_ONE_SIDE = "inter_"  # Of an intercommunicator. Its ranks wait for the other side, and not for each other.
 _MATCHING = ("start", "end", "kind", "bytes", "step", "sequence", "synchronizes")
-_MEASURING = ("description", "chosen", "exposed", "kernels", "idle", "communication", "host_code")
-CALL = np.dtype([(name, "?" if name in ("chosen", "synchronizes") else "i8") for name in (*_MATCHING, *_MEASURING)])
+_MEASURING = ("description", "chosen", "is_cut", "exposed", "kernels", "idle", "communication", "host_code")
+_FLAGS = ("chosen", "is_cut", "synchronizes")
+CALL = np.dtype([(name, "?" if name in _FLAGS else "i8") for name in (*_MATCHING, *_MEASURING)])
 """`kernels`, `idle` and `communication` split the time since the lane's call before. NONE is unknown."""
 
 
@@ -161,6 +163,8 @@ class _Member:
         table["start"], table["end"], called = np.array([call[:3] for call in calls], np.int64).T
         table["sequence"] = [NONE if call.sequence is None else call.sequence for call in calls]
         table["chosen"] = [is_chosen(call) for call in calls]
+        table["is_cut"] = [call.is_cut for call in calls]
+        table["synchronizes"] &= ~table["is_cut"]
         table["step"] = self._steps(called)
         start, end, on_host = table["start"], table["end"], calls[0].device is None
         if on_host and (start[1:] < end[:-1]).any():  # Threads that race may be numbered differently on each rank.
@@ -255,7 +259,8 @@ def _marks(own: Description) -> tuple[int, int, bool]:
         return way, own.bytes if is_one_way and own.bytes is not None else NONE, False
     size = None if own.collective == "all_to_all" else own.whole_bytes()
     kind = zlib.crc32(own.collective.encode()) if own.collective else NONE
-    return kind, NONE if size is None else size, own.collective in SYNCHRONIZING
+    is_one_side = own.purpose == "MPI" and (own.group or "").startswith(_ONE_SIDE)
+    return kind, NONE if size is None else size, own.collective in SYNCHRONIZING and not is_one_side
 
 
 def _cover_of(calls: Sequence[Call]) -> Cover:

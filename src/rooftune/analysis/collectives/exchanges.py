@@ -70,7 +70,7 @@ class Exchanges:
         self._size = size
         count = len(group.known)
         self.seen, self.latest, self._described = np.zeros(count, np.int64), *np.full((2, count), NONE)
-        self._last_start = np.full(count, -np.inf)
+        self._last_start, self._is_cut = np.full(count, -np.inf), np.zeros(count, bool)
         self._starts, self._ends, self._votes, self.time, self.exposed, self.waiting = np.zeros((6, count))
         self._spent, self.late_spent = np.zeros((2, len(SPENT), count))
         self._bytes, self._sized = np.zeros((2, count))
@@ -94,6 +94,7 @@ class Exchanges:
         length = calls["end"] - calls["start"]
         start = placed.ends - length
         self.seen[at] += 1
+        self._is_cut[at] |= calls["is_cut"]
         is_later = start > self._last_start[at]
         self._last_start[at[is_later]], self.latest[at[is_later]] = start[is_later], member
         sums = (self._starts, self._ends, self._votes, self.time, self.exposed, *self._spent)
@@ -119,7 +120,7 @@ class Exchanges:
 
     def _compared(self) -> Mask:
         """At the edges of traces that were cut apart, the late rank may be missing. Such exchanges are left out."""
-        found = self.chosen & (self.seen > 1)
+        found = self.chosen & (self.seen > 1) & ~self._is_cut
         rows = np.flatnonzero(found)
         for _, own in rows_by_code(self.kind[rows]):
             found[rows[own]] = self.seen[rows[own]] >= np.median(self.seen[rows[own]])

@@ -19,8 +19,8 @@ _SAMPLED_PAIRS = 48
 
 class Entry(NamedTuple):
     member: int
-    clock: object
-    """Equal for members that certainly share a clock."""
+    clock: tuple[int | None, int | None]
+    """Equal for members that certainly share a clock. It begins with the rank."""
     end: int | None
     time_ns: int
     lane: Kept[Lane]
@@ -44,7 +44,7 @@ class Group:
 
     def __init__(self, key: Key, first: Entry, calls: Calls, context: Context) -> None:
         self.key, self.clock, self._end, self._context = key, first.clock, first.end, context
-        self.known, self._exchange = calls, np.arange(len(calls))
+        self.known, self._exchange, self._ranks = calls, np.arange(len(calls)), {first.clock[0]}
         self.members = {
             first.member: (first.lane, context.spool.put(Placed(self._exchange, np.zeros(len(calls), np.int64))))
         }
@@ -53,7 +53,13 @@ class Group:
         is_other_end = entry.end is None or entry.end != self._end
         return is_other_end and entry.member not in self.members and len(self.members) != self.key.size
 
+    def may_be_elsewhere(self, entry: Entry) -> bool:
+        """Whether the entry's clock may be another. Two MPI processes of one rank are of two jobs, at two times."""
+        is_same_rank = self.key.library == "MPI" and entry.clock[0] is not None and entry.clock[0] in self._ranks
+        return self.clock != entry.clock and not is_same_rank
+
     def add(self, entry: Entry, calls: Calls, match: Match) -> None:
+        self._ranks.add(entry.clock[0])
         same_clock, clocks_agree = entry.clock == self.clock, self._context.clocks_agree
         if self.key.library:
             shift = host_matching.shifts(self.known, calls, match, same_clock=same_clock)
@@ -140,7 +146,7 @@ def _best_group(candidates: Sequence[Group], entry: Entry, calls: Calls) -> tupl
     best = best_of(matched(group, Clock()) for group in candidates)
     if best and share(best) >= matching.MOSTLY:
         return best
-    elsewhere = [group for group in candidates if group.clock != entry.clock][:_MOST_SEARCHED]
+    elsewhere = [group for group in candidates if group.may_be_elsewhere(entry)][:_MOST_SEARCHED]
     shifted = (matched(group, matching.find_clock(group.known, calls)) for group in elsewhere)
     other = best_of(own for own in shifted if own[1].is_beyond_chance())
     return other or (best if best and share(best) >= _ON_ONE_CLOCK else None)

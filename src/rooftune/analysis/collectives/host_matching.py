@@ -76,22 +76,28 @@ def _unsteadiness(known: Calls, own: Calls, match: Match) -> float:
 
 
 def _in_order(known: Calls, own: Calls, timed: Match, is_possible: Callable[[Times, Times], bool]) -> Iterator[Match]:
-    """Pairs the calls one after the other, from each likely place among the known ones at which that is possible."""
-    paired = np.flatnonzero(timed.partner != NONE)
-    seen, counts = np.unique(timed.partner[paired] - paired, return_counts=True)
+    """Pairs the calls one after the other, from each likely place among the known ones at which that is possible.
+
+    The order is that of their starts, since gloo's threads finish in another order on each rank.
+    """
+    their_order, our_order = (np.argsort(calls["start"], kind="stable") for calls in (known, own))
+    partners = timed.partner[our_order]
+    paired = np.flatnonzero(partners != NONE)
+    seen, counts = np.unique(np.argsort(their_order)[partners[paired]] - paired, return_counts=True)
     likely = seen[np.argsort(-counts, kind="stable")[:_MOST_LAGS]].tolist()
     lags = [0, len(known) - len(own), *likely]
     if not own["synchronizes"].any():  # Any place would be possible.
         lags = [0] if len(known) == len(own) and timed.overlapping else []
     for lag in dict.fromkeys(lags):
-        rows = np.arange(max(-lag, 0), min(len(own), len(known) - lag))
-        ours, theirs = own[rows], known[rows + lag]
-        if len(rows) < max(MOSTLY * timed.overlapping, 1) or not matching.are_alike(known, rows + lag, ours).all():
+        places = np.arange(max(-lag, 0), min(len(own), len(known) - lag))
+        rows, their_rows = our_order[places], their_order[places + lag]
+        ours, theirs = own[rows], known[their_rows]
+        if len(rows) < max(MOSTLY * timed.overlapping, 1) or not matching.are_alike(known, their_rows, ours).all():
             continue
         shift, waits = timed.clock.at(ours["end"]), ours["synchronizes"]
         if not waits.any() or is_possible(*((bound - shift)[waits] for bound in _offsets(theirs, ours))):
             partner = np.full(len(own), NONE)
-            partner[rows] = rows + lag
+            partner[rows] = their_rows
             yield timed._replace(partner=partner, distance=float(np.abs(theirs["end"] - ours["end"] - shift).mean()))
 
 

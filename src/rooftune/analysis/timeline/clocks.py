@@ -53,7 +53,8 @@ def _shift(reference: Mapping[str, Calls], own: Mapping[str, Calls]) -> int:
     """Ranks leave a barrier or an all-reduce together. Where most such calls do not even overlap, the clocks differ."""
     inits = [(reference[name], own[name]) for name in _INITS if name in reference and name in own]
     names = sorted(filter(synchronizes_ranks, own.keys() & reference.keys()))
-    pairs = [_paired(reference[name], own[name], from_start=bool(inits)) for name in names]
+    has_races = _has_races(reference) or _has_races(own)
+    pairs = [] if has_races else [_paired(reference[name], own[name], from_start=bool(inits)) for name in names]
     # If ranks only send and receive, MPI_Init serves: in MPICH and Open MPI, it returns once all ranks have called it.
     pairs = [pair for pair in pairs if len(pair[0])] or inits
     if not pairs or any(len(theirs) != len(ours) for theirs, ours in pairs):
@@ -61,6 +62,15 @@ def _shift(reference: Mapping[str, Calls], own: Mapping[str, Calls]) -> int:
     apart = np.concatenate([(theirs.end < ours.start) | (ours.end < theirs.start) for theirs, ours in pairs])
     differences = np.sort(np.concatenate([theirs.end - ours.end for theirs, ours in pairs]))
     return int(differences[len(differences) // 2]) if apart.mean() >= 0.5 else 0
+
+
+def _has_races(calls: Mapping[str, Calls]) -> bool:
+    """Threads that are in collectives at one time may have entered them in another order on each rank."""
+    chosen = [own for name, own in calls.items() if synchronizes_ranks(name)]
+    if not chosen:
+        return False
+    start, end = np.concatenate([(own.start, own.end) for own in chosen], axis=1)
+    return bool((np.sort(start)[1:] < np.sort(end)[:-1]).any())
 
 
 def _paired(theirs: Calls, ours: Calls, *, from_start: bool) -> tuple[Calls, Calls]:

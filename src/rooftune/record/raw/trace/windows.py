@@ -162,6 +162,6 @@ def _clipped(events: pa.Table, window_ends: _Times) -> pa.Table:
 
     stays = is_kind("untraced") | np.asarray(events["device"].is_valid())
     is_cut = ~stays & ~is_kind("detail") & (events["end_ns"].fill_null(0).to_numpy() > window_ends)
-    notes = pc.if_else(is_cut, pc.if_else(is_kind("range"), CUT, None), events["note"].cast(pa.string()))
+    notes = pc.if_else(is_cut, pc.if_else(is_kind("range", "mpi"), CUT, None), events["note"].cast(pa.string()))
     clipped = replace_columns(events, end_ns=pc.if_else(is_cut, window_ends, events["end_ns"]), note=notes)
     return clipped.filter(stays | (window_ends > 0))
