@@ -18,7 +18,7 @@ from rooftune.analysis.timeline.activity import credible
 from rooftune.analysis.timeline.columns import Numbering
 from rooftune.analysis.timeline.communication import ProfilerSteps
 from rooftune.analysis.timeline.communicators import communicates
-from rooftune.analysis.timeline.intervals import Cover, cover, union
+from rooftune.analysis.timeline.intervals import Cover, any_overlap, cover, union
 from rooftune.analysis.timeline.model import NONE, Kind, Mask, Timeline, Times, Track, is_profile
 from rooftune.analysis.timeline.roles import Roles
 from rooftune.analysis.timeline.work import Work, work_by_process
@@ -167,7 +167,7 @@ class _Member:
         table["synchronizes"] &= ~table["is_cut"]
         table["step"] = self._steps(called)
         start, end, on_host = table["start"], table["end"], calls[0].device is None
-        if on_host and (start[1:] < end[:-1]).any():  # Threads that race may be numbered differently on each rank.
+        if on_host and any_overlap(start, end):  # Threads that race may be numbered differently on each rank.
             table["sequence"] = NONE
         table["exposed"] = end - start - _length_in(self._compute, start, end)
         talking = _cover_of([call for call in self._calls if on_host or call.device is not None])

@@ -6,6 +6,7 @@ import numpy as np
 
 from rooftune.analysis.collectives import matching
 from rooftune.analysis.timeline.communication import Calls, MpiCalls, ProfilerSteps, calls_by_name, synchronizes_ranks
+from rooftune.analysis.timeline.intervals import any_overlap
 from rooftune.analysis.timeline.model import NONE, Mask, Timeline, Track
 from rooftune.analysis.timeline.roles import Roles
 
@@ -66,17 +67,14 @@ def _shift(reference: Mapping[str, Calls], own: Mapping[str, Calls]) -> int:
 
 def _has_races(calls: Mapping[str, Calls]) -> bool:
     """Threads that are in collectives at one time may have entered them in another order on each rank."""
-    chosen = [own for name, own in calls.items() if synchronizes_ranks(name)]
-    if not chosen:
-        return False
-    start, end = np.concatenate([(own.start, own.end) for own in chosen], axis=1)
-    return bool((np.sort(start)[1:] < np.sort(end)[:-1]).any())
+    times = [(own.start, own.end) for name, own in calls.items() if synchronizes_ranks(name)]
+    return bool(times) and any_overlap(*np.concatenate(times, axis=1))
 
 
 def _paired(theirs: Calls, ours: Calls, *, from_start: bool) -> tuple[Calls, Calls]:
     """Windows open at another call on each rank, so only calls that are numbered are paired in any case."""
-    common, their_rows, our_rows = np.intersect1d(theirs.identity, ours.identity, return_indices=True)
     if theirs.identity.max() != NONE != ours.identity.max():
+        common, their_rows, our_rows = np.intersect1d(theirs.identity, ours.identity, return_indices=True)
         return theirs[their_rows[common != NONE]], ours[our_rows[common != NONE]]
     # A rank that died has taken part in the first calls, and may not have left its last.
     shared = len(ours) if len(theirs) == len(ours) else (min(len(theirs), len(ours)) - 1) * from_start

@@ -57,6 +57,11 @@ def union(start: Times, end: Times) -> Cover:
     return _joined(np.sort(start), np.sort(end))
 
 
+def any_overlap(start: Times, end: Times) -> bool:
+    order = np.lexsort((start, end))
+    return bool((start[order][1:] < end[order][:-1]).any())
+
+
 def _joined(start: Times, end: Times) -> Cover:
     # With starts and ends sorted apart, nothing is open wherever the next start comes after as many ends.
     breaks = np.ones(len(start) + 1, bool)

@@ -6,7 +6,7 @@ reads only lower ones. So regions never share a result, and no set of fusions ca
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from rooftune.gemm.fusion.gemms import ends_of, is_gemm, operands_of
@@ -14,7 +14,7 @@ from rooftune.gemm.fusion.graph import OUTPUT, Graph, Node
 from rooftune.gemm.fusion.operators import GATHERS, SCATTERS, Kind, kinds_of
 
 _RECOMPUTED_BELOW = 1.25  # times its own size: what a value may read, and still be computed anew for each reader
-MOST_NODES = 200  # of a region
+_MOST_NODES = 200  # of a region
 _NO_CALL = -1
 
 
@@ -71,24 +71,31 @@ class Regions:
     def region(self, gemms: tuple[str, ...]) -> Region | None:
         levels = {self.positions[name] for name in gemms}
         own = {name for level in levels for name in self._by_level[level]}
-        nodes, inputs = set(own), set()
-        waiting = list(own)
         ends = ends_of(self.graph[gemms[0]])  # Even a view is an input, so that a referee can fill it with valid ends.
-        while waiting and len(nodes) <= MOST_NODES:
+        if own == set(gemms) or not (found := self.gather(own, lambda name: name in self.stored or name == ends)):
+            return None
+        inputs, nodes = found
+        results = [name for name in own if not nodes.issuperset(self._readers[name]) or self._is_read_later(name, own)]
+        if not all(self.graph[name].tensor for name in results):
+            return None
+        return Region(gemms, *map(self.in_order, (inputs, nodes, results)))
+
+    def gather(self, last: Collection[str], is_input: Callable[[str], bool]) -> tuple[set[str], set[str]] | None:
+        """The inputs and the nodes that give `last`. None if the nodes are too many, or an input is no tensor."""
+        inputs, nodes, waiting = set(), set(last), list(last)
+        while waiting and len(nodes) <= _MOST_NODES:
             for name in self.graph[waiting.pop()].inputs:
                 if name in nodes or self.kinds[name] == Kind.size:
                     continue
-                if name in self.stored or name == ends:
+                if is_input(name):
                     inputs.add(name)
                 else:
                     nodes.add(name)
                     waiting.append(name)
-        results = [name for name in own if not nodes.issuperset(self._readers[name]) or self._is_read_later(name, own)]
-        if waiting or own == set(gemms) or not all(self.graph[name].tensor for name in (*inputs, *results)):
-            return None
-        return Region(
-            gemms, *(tuple(sorted(each, key=self.positions.__getitem__)) for each in (inputs, nodes, results))
-        )
+        return None if waiting or not all(self.graph[name].tensor for name in inputs) else (inputs, nodes)
+
+    def in_order(self, names: Collection[str]) -> tuple[str, ...]:
+        return tuple(sorted(names, key=self.positions.__getitem__))
 
     def _is_read_later(self, name: str, own: set[str]) -> bool:
         """Whether a later kernel reads it in order to compute one of the region's nodes anew."""
@@ -131,7 +138,7 @@ class Regions:
         read = [self.graph[each].bytes for each in self.reads[node.name]]
         is_shared = len({self.levels[each] for each in self._readers[node.name]}) > 1
         is_costly = node.function in GATHERS or sum(read) > _RECOMPUTED_BELOW * node.bytes
-        return len(read) > MOST_NODES or (is_shared and is_costly) or self.is_cut_off(node.name)
+        return len(read) > _MOST_NODES or (is_shared and is_costly) or self.is_cut_off(node.name)
 
     def may_be_recomputed(self, name: str) -> bool:
         """Whether each of its readers could compute it anew."""
@@ -146,8 +153,10 @@ class Regions:
 
         def is_harmless(each: str) -> bool:
             node = self.graph[each]
-            is_gemm = self.kinds[each] == Kind.call and node.function in ("mm", "addmm", "bmm")
-            return self.kinds[each].is_fusible or self.kinds[each] == Kind.given or node.operator == OUTPUT or is_gemm
+            is_product = self.kinds[each] == Kind.call and node.function in ("mm", "addmm", "bmm")
+            return (
+                self.kinds[each].is_fusible or self.kinds[each] == Kind.given or node.operator == OUTPUT or is_product
+            )
 
         return all(map(is_harmless, (name, *self._readers[name])))
 

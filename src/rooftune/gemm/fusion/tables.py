@@ -16,7 +16,7 @@ from rooftune.gemm.fusion import finder, frames
 from rooftune.gemm.fusion.graph import Graph, Ref
 from rooftune.gemm.fusion.memory import Memory
 from rooftune.gemm.fusion.operators import COSTLY, REDUCTIONS, Kind
-from rooftune.gemm.fusion.regions import MOST_NODES, Region, Regions
+from rooftune.gemm.fusion.regions import Region, Regions
 
 NODE_NAME = "rooftune_table"
 """The pass gives it to each stored table, so it shows in a rewritten graph."""
@@ -89,7 +89,7 @@ class _Finder:
 
     def tabulation(self, stretch: Sequence[str]) -> Iterator[Tabulation]:
         """One or none."""
-        readers, size = self._in_order(stretch), self._bytes(stretch)
+        readers, size = self._regions.in_order(stretch), self._bytes(stretch)
         samples = {self._digests[name]: name for name in reversed(readers)}
         region = self._region(samples.values())
         alone = [self._region([name]) for name in readers]
@@ -103,7 +103,7 @@ class _Finder:
         repeats = max(each for each in _REPEATS if each <= fewest)
         key = hashlib.sha256(repr((sorted(samples), repeats)).encode()).hexdigest()[:16]
         calls = {name: self._last_call(each) for name, each in zip(readers, alone, strict=True) if each}
-        yield Tabulation(key, self._in_order(tables), self._in_order(inlined), calls, region, repeats)
+        yield Tabulation(key, self._regions.in_order(tables), self._regions.in_order(inlined), calls, region, repeats)
 
     def _follow(self, name: str) -> None:
         node, regions = self._graph[name], self._regions
@@ -152,19 +152,8 @@ class _Finder:
         return not regions.reads[name] and regions.may_be_recomputed(name)  # such as a tensor of zeros
 
     def _region(self, readers: Collection[str]) -> Region | None:
-        nodes, inputs, waiting = set(readers), set(), list(readers)
-        while waiting and len(nodes) <= MOST_NODES:
-            for name in self._graph[waiting.pop()].inputs:
-                if name in nodes or self._regions.kinds[name] == Kind.size:
-                    continue
-                if self._is_computed(name):
-                    nodes.add(name)
-                    waiting.append(name)
-                else:
-                    inputs.add(name)
-        if waiting or not all(self._graph[name].tensor for name in inputs):
-            return None
-        return Region((), self._in_order(inputs), self._in_order(nodes), self._in_order(readers))
+        found = self._regions.gather(readers, lambda name: not self._is_computed(name))
+        return Region((), *map(self._regions.in_order, (*found, readers))) if found else None
 
     def _last_call(self, region: Region) -> str | None:
         def suits(name: str) -> bool:
@@ -196,6 +185,3 @@ class _Finder:
 
     def _bytes(self, readers: Collection[str]) -> int:
         return sum(self._graph[table].bytes for table in set().union(*map(self._readers.__getitem__, readers)))
-
-    def _in_order(self, names: Collection[str]) -> tuple[str, ...]:
-        return tuple(sorted(names, key=self._regions.positions.__getitem__))
