@@ -159,7 +159,7 @@ def test_an_untuned_layout_does_not_hide_the_tuned_one_of_its_size(torch, enable
     for _ in range(4):
         a.T.contiguous().T @ b.contiguous(), a @ b, a[:5] @ b, a[:5] @ b.contiguous()
     calls = [(each.operands.split()[1], each.served, each.passed) for each in rooftune.torch.report()]
-    assert calls == [("96x64", 4, 0), ("96x64", 0, 4), ("5x64", 0, 8)]
+    assert calls == [("96x64", 4, 0), ("5x64", 0, 8), ("96x64", 0, 4)]
 
 
 def test_odd_calls_behave_as_in_pytorch(torch, enable):
@@ -417,6 +417,22 @@ def test_a_report_prints_as_a_table():
     assert lines[2].split()[-4:] == ["7", "1", "1.2", "MT8"]
 
 
+def test_the_report_at_exit_is_short_however_many_sizes_there_were(torch, enable, tuned, monkeypatch, capsys):
+    monkeypatch.setattr("atexit.register", (handlers := []).append)
+    monkeypatch.setenv("ROOFTUNE_LIBRARY", str(tuned))
+    rooftune.torch._enable_from_environment()
+    print_report = handlers[-1]
+    for rows in [*range(1, 101), 77]:
+        torch.ones(rows, 3) @ torch.ones(3, 2)
+    capsys.readouterr()
+    print_report()
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[0] == "rooftune served 0 of 101 calls."
+    assert "77x3 @ 3x2" in lines[2]
+    assert lines[42:] == ["and 60 more: print(rooftune.torch.report()) shows all"]
+    assert len(str(rooftune.torch.report()).splitlines()) == 102
+
+
 def test_the_hook_that_pytorch_calls_imports_nothing_unless_a_library_is_named(monkeypatch, tmp_path):
     script = "import sys, rooftune.torch as t; t._enable_from_environment(); assert 'msgspec' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -472,7 +488,7 @@ def is_served(torch, call):
     found = call()
     served, router = served_calls() - before, rooftune.torch._router._operators
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(router, "_routes", {})
+        patch.setattr(router._replacement, "routes", {})
         patch.setattr(router, "_may_be_tuned", lambda a, b: False)
         torch.testing.assert_close(found, call(), rtol=1e-4, atol=1e-4)
     return bool(served)

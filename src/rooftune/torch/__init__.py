@@ -21,6 +21,8 @@ from rooftune.torch.records import Calls, Report
 
 __all__ = ["Calls", "Report", "disable", "enable", "report"]
 
+_ROWS_AT_EXIT = 40  # A program whose sizes keep changing has thousands.
+
 _router: "Router | None" = None
 _fusions: "Fusions | None" = None
 
@@ -76,4 +78,4 @@ def _enable_from_environment() -> None:
     index = read_index(path)
     os.environ["ROOFTUNE_LIBRARY"] = str(path)  # Child processes may start in another directory.
     _route(path, index, lambda: Library.load(path))
-    atexit.register(lambda: (calls := report()) and print(calls, file=sys.stderr))
+    atexit.register(lambda: (calls := report()) and print(calls._table(_ROWS_AT_EXIT), file=sys.stderr))

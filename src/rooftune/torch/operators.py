@@ -4,15 +4,12 @@ These calls pass through Python, but for repeated ones of _grouped_mm. So an ope
 has a winner for it.
 """
 
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from rooftune.errors import RooftuneError
 from rooftune.gemm.backend import Baseline
 from rooftune.gemm.problem.definition import ALIGNMENT, Problem
 from rooftune.gemm.problem.operators import ACTIVATED, BY_ROWS, GROUPED, SCALED, is_between_winners, operator_of
@@ -22,9 +19,9 @@ from rooftune.gemm.runtime.stored import Index
 from rooftune.torch import fast_path
 from rooftune.torch.precision import Precision, has_plain_scalars, precision_of
 from rooftune.torch.records import Calls
+from rooftune.torch.replacement import Replacement, Route, layout_of
 
 _BATCHED = "baddbmm"
-_MOST_LAYOUTS = 4096
 LEAST_US = 30  # About the host's time for a call through Python. Serving a shorter call would hold the GPU up.
 
 
@@ -120,23 +117,9 @@ _Reader = Callable[..., _Gemm | _Grouped | None]
 _READERS: dict[str, _Reader] = {_BATCHED: _batched, ACTIVATED: _activated, SCALED: _scaled, GROUPED: _grouped}
 
 
-@dataclass(slots=True)
-class _Route:
-    operator: str
-    operands: str
-    note: str = "not tuned"
-    is_served: bool = False
-    baseline: Baseline | None = None
-    served: int = 0
-    passed: int = 0
-    is_packable: bool = True
-
-
 class OperatorRouter:
     def __init__(self, index: Index, library: Callable[[], Library], dispatch_key: str) -> None:
         self._library = library
-        self._routes: dict[object, _Route] = {}
-        self._others = _Route("any", f"other operators, beyond the first {_MOST_LAYOUTS:,} layouts")
         self._measured = [
             (problem, size.baseline)
             for table in index.problems.values()
@@ -147,71 +130,43 @@ class OperatorRouter:
         winners = {_operator(problem) for problem, baseline in self._measured if _gains(baseline)}
         names = [name + overload for name in _READERS if name in winners for overload in ("", ".out")]
         names = [name for name in names if name != f"{GROUPED}.out"]
-        originals = [torch.library.get_kernel(f"aten::{name}", dispatch_key) for name in names]
-        native = fast_path.load() if GROUPED in names else None
-        self._fast_path = native and fast_path.FastPath(native, dispatch_key, for_groups=True)
-        self._registry = torch.library.Library("aten", "IMPL")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # PyTorch warns that a kernel is being replaced.
-            for name, original in zip(names, originals, strict=True):
-                kernel = partial(self._dispatch, name, _READERS[name.removesuffix(".out")], original.call_boxed)
-                self._registry.impl(name, kernel, dispatch_key, with_keyset=True)
-        # These references keep our kernels alive for any call that is still running when they are unregistered.
-        self._kernels = [torch.library.get_kernel(f"aten::{name}", dispatch_key) for name in names]
-        if self._fast_path:
-            self._fast_path.install()
+        self._replacement = Replacement(dispatch_key, fast_path.load() if GROUPED in names else None, for_groups=True)
+        self._replacement.install(names, self._dispatch)
 
     def close(self) -> None:
-        if self._fast_path:
-            self._fast_path.uninstall()
-        self._registry._destroy()
+        self._replacement.close()
 
     def calls(self) -> list[Calls]:
-        found = []
-        for route in (*self._routes.values(), *[self._others] * bool(self._others.passed)):
-            ours, theirs = (route.baseline.rooftune_us, route.baseline.vendor_us) if route.baseline else (None, None)
-            served, passed = self._fast_path.counts(id(route)) if self._fast_path else (0, 0)
-            counts = route.served + served, route.passed + passed
-            found.append(Calls(route.operator, route.operands, *counts, ours, theirs, route.note))
-        return found
+        return self._replacement.calls()
 
-    def _dispatch(
-        self, name: str, read: _Reader, original: Callable[..., Any], keys: Any, *args: Any, **named: Any
-    ) -> Any:
-        call = read(*args, **named)
+    def _dispatch(self, name: str, original: Callable[..., Any], keys: Any, *args: Any, **named: Any) -> Any:
+        call = _READERS[name.removesuffix(".out")](*args, **named)
         if call is None:
             return original(keys, *args, **named)
         # Of alpha and beta, only whether beta is 0 has a bearing on the kernel.
         options = {key: bool(value) if key in ("alpha", "beta") else value for key, value in named.items()}
-        key = name, precision_of(args[0].dtype), *options, *map(_layout, (*args, *options.values()))
-        route = self._routes.get(key) or self._add_route(name, key, call, (*args, *named.values()))
-        native = self._fast_path if name == GROUPED else None
+        key = name, precision_of(args[0].dtype), *options, *map(layout_of, (*args, *options.values()))
+        route = self._replacement.routes.get(key) or self._add_route(name, key, call, (*args, *named.values()))
         if not route.is_served:
-            if native:
+            if name == GROUPED and (native := self._replacement.fast_path):
                 native.pass_on(id(route), Precision.DEFAULT)
             route.passed += 1
             return original(keys, *args, **named)
         route.served += 1
         result = call.run(self._library())
-        if native and route.is_packable and native.wants_rule(Precision.DEFAULT):
-            try:
-                if launch := self._library()._native_grouped_call(*call.arrays, out=result):
-                    native.serve(id(route), launch)
-            except (RooftuneError, OSError) as error:  # The call itself has succeeded.
-                route.is_packable, route.note = False, f"{route.note}, from Python: {error}"
+        if name == GROUPED:
+            pack = partial(self._library()._native_grouped_call, *call.arrays, out=result)
+            self._replacement.serve_natively(route, Precision.DEFAULT, pack)
         return result
 
-    def _add_route(self, name: str, key: object, call: _Gemm | _Grouped, arguments: tuple[Any, ...]) -> _Route:
+    def _add_route(self, name: str, key: object, call: _Gemm | _Grouped, arguments: tuple[Any, ...]) -> Route:
         a, b = call.arrays[:2]
-        shapes = " @ ".join("x".join(map(str, each.shape)) for each in (a, b))
-        route = _Route(name, f"{str(a.dtype).removeprefix('torch.')} {shapes}")
+        route = Route.of(name, a, b)
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         is_sound = all(each.data_ptr() and each.device == a.device for each in tensors)  # Or else PyTorch has an error.
         if is_sound and self._may_be_tuned(a, b) and (choice := call.choose(self._library())):
             self._decide(route, call, choice)
-        if not route.is_served and len(self._routes) >= _MOST_LAYOUTS:
-            return self._others
-        return self._routes.setdefault(key, route)
+        return self._replacement.keep(key, route)
 
     def _may_be_tuned(self, a: Any, b: Any) -> bool:
         """A quick test, since choosing a kernel takes milliseconds: at most one size may differ from a tuned one."""
@@ -222,7 +177,7 @@ class OperatorRouter:
             for problem, _ in self._measured
         )
 
-    def _decide(self, route: _Route, call: _Gemm | _Grouped, choice: Choice) -> None:
+    def _decide(self, route: Route, call: _Gemm | _Grouped, choice: Choice) -> None:
         problem, baseline = choice.problem, choice.baseline
 
         def has_won(baseline: Baseline) -> bool:
@@ -254,10 +209,3 @@ def _operator(problem: Problem) -> str | None:
 
 def _sizes(problem: Problem) -> tuple[int, ...]:
     return problem.m, problem.n, problem.k, problem.batch
-
-
-def _layout(value: Any) -> object:
-    if not isinstance(value, torch.Tensor):
-        return value
-    address = value.data_ptr()
-    return value.shape, value.stride(), value.dtype, value.device, address % ALIGNMENT if address else None

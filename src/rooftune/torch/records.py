@@ -20,10 +20,15 @@ class Calls(NamedTuple):
 
 class Report(list[Calls]):
     def __str__(self) -> str:
+        return self._table(len(self))
+
+    def _table(self, most_rows: int) -> str:
         served, passed = sum(each.served for each in self), sum(each.passed for each in self)
-        rows = [[_cell(value) for value in row] for row in (Calls._fields, *self)]
+        rows = [[_cell(value) for value in row] for row in (Calls._fields, *self[:most_rows])]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if rest := self[most_rows:]:
+            lines.append(f"and {len(rest):,} more: print(rooftune.torch.report()) shows all")
         return "\n".join([f"rooftune served {served:,} of {served + passed:,} calls.", *(lines if self else [])])
 
 
