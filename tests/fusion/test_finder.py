@@ -36,7 +36,6 @@ def fusions_of(*lines, **inputs):
 def test_a_decoder_in_training_keeps_what_its_backward_pass_needs():
     assert found("llama_training") == {
         epilogue(f"ab, ab2, {SILU} * ab2", 2): 2,
-        epilogue("x: tile; x + ab", 1): 2,  # The first layer's residuals are not both saved.
         epilogue("ab, row_max(ab), row_logsumexp(ab)", 1): 1,
     }
 
@@ -53,6 +52,15 @@ def test_its_backward_pass_has_the_gated_activation_and_the_gradients_of_the_nor
 def test_in_inference_a_gated_pair_stores_one_tile_and_the_residual_stream_is_not_rounded(name):
     [((each, _), count)] = found(name).items()
     assert (each.products, len(each.outputs), count) == (2, 1, 2)
+
+
+def test_a_saved_residual_is_not_rounded_before_the_norm_that_reads_it():
+    total = "total", TILE, "aten.add.Tensor(arg2, mm)"
+    wide = "wide", tensor(96, 64, dtype="f32"), "prims.convert_element_type.default(total, torch.float32)"
+    mean = "mean", tensor(96, 1, dtype="f32"), "aten.mean.dim(wide, [-1], True)"
+    norm = "norm", tensor(96, 64, dtype="f32"), "aten.div.Tensor(wide, mean)"
+    assert not fusions_of(GEMM, total, wide, mean, norm, "total, norm")
+    assert [each.problem.type.fused for each in fusions_of(GEMM, total, "total")] == [parse("x: tile; x + ab", "bf16")]
 
 
 def test_stock_experts_mask_and_gate_the_halves_of_their_weights():

@@ -103,7 +103,8 @@ class _Finder:
         inputs = [self._graph[name].tensor for name in region.inputs]
         nodes = [self._graph[name] for name in region.nodes]
         described = [(each.operator, each.tensor, self._numbered(each.args, numbers), each.kwargs) for each in nodes]
-        exact = [(self.regions.is_kept_exact(name), self.regions.is_only_scattered(name)) for name in numbers]
+        tests = self.regions.is_kept_exact, self.regions.is_read_unrounded, self.regions.is_only_scattered
+        exact = [test(name) for name in numbers for test in tests]
         signature = repr((inputs, described, exact, [numbers[name] for name in (*region.results, *region.gemms)]))
         if signature not in self._cuts:
             self._cuts[signature] = region, self._best_cut(region)

@@ -169,6 +169,18 @@ class Regions:
         is_narrow = bool(node.tensor and node.tensor.dtype in ("bf16", "f16")) and node.function not in GATHERS
         return name in self.stored and self.may_be_recomputed(name) and is_narrow
 
+    def is_read_unrounded(self, name: str) -> bool:
+        """Whether it is a stored 16-bit sum with a residual, which the rest of its kernel, such as a norm, sees in f32.
+
+        An epilogue would round it first. That errs more than rounding the product, which is the smaller term.
+        """
+        node, level = self.graph[name], self.levels[name]
+        if not (name in self.stored and node.function == "add" and self.graph.tensor(name).dtype in ("bf16", "f16")):
+            return False
+        earlier = (self.graph[each] for each in self.sources(name) if self.levels[each] < level)
+        has_residual = any(each.bytes >= node.bytes for each in earlier)
+        return has_residual and any(self.levels[each] == level for each in self._readers[name])
+
     def is_only_scattered(self, name: str) -> bool:
         """Whether a scatter's kernel may compute it. The region lacks that kernel, so storing it only seems to gain."""
         calls = [self.graph[each] for each in self._readers[name] if not self.kinds[each].is_fusible]

@@ -154,7 +154,7 @@ class Translation:
         frame, tensor = self._frames.get(node.name), node.tensor
         if frame is None or not tensor or tensor.dtype not in _FLOATS or self._regions.is_kept_exact(node.name):
             return []
-        if self._regions.is_only_scattered(node.name):
+        if self._regions.is_only_scattered(node.name) or self._regions.is_read_unrounded(node.name):
             return []
         # With other strides, Inductor would copy the output.
         value = frames.trimmed(tensor.shape, tensor.strides) == frame and self._computed(node, frame)

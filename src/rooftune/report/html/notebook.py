@@ -40,7 +40,7 @@ def diff_html(diff: Diff, base: str, new: str) -> str:
     parts = sorted([*diff.work, *diff.gaps], key=lambda part: -abs(part.change_ns))
     shown = [part for n, part in enumerate(parts) if n < _MOST_KERNELS or part.fails]
     rows = [[diff_words.part_name(p, 60), *diff_words.cells(p), "FAILS" if p.fails else p.verdict] for p in shown]
-    table = _table(("Name", "Calls", "Base", "New", "Change", "Noise", "Verdict"), rows, len(parts))
+    table = _table(("Name", "Launches", "Base", "New", "Change", "Noise", "Verdict"), rows, len(parts))
     outcome = [] if diff.fail_above is None else [diff_words.outcome(diff), *diff_words.reasons(diff)]
     lines = [f"Base: {base}", f"New: {new}", *diff_words.summary(diff), *outcome, *diff.notes]
     return f"<div><p>{'<br>'.join(map(_text, lines))}</p>{table}</div>"

@@ -14,7 +14,7 @@ from rooftune.report.export import diff_records
 from rooftune.report.output import console, paragraph, printable, text_table, write_csv, write_json
 from rooftune.units import counted
 
-_HEADERS = ("Calls", "Base", "New", "Change", "Adds", "Verdict")
+_HEADERS = ("Launches", "Base", "New", "Change", "Adds", "Verdict")
 _KIND_HEADERS = ("Steps", "Base", "New", "Change", "Noise", "Verdict")
 _MOVE_HEADERS = ("Metric", "Base", "New", "Change")
 _MOST_MOVES = 6

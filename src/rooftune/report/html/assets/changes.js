@@ -58,7 +58,7 @@ function changeTable(label, heading, changes, choose) {
     choose,
     columns: [
       nameColumn(heading),
-      cell("Calls", 0, (change) => change.dispatches, "dispatches"),
+      cell("Launches", 0, (change) => change.dispatches, "dispatches"),
       cell("Base", 1, (change) => change.base_ns, "base_ns"),
       cell("New", 2, (change) => change.new_ns, "new_ns"),
       cell("Change", 3, (change) => change.change, "change"),
