@@ -61,10 +61,15 @@ class Side:
             leaf.grad = None
 
     def errors(self, _):
-        """Relative to the same weights in FP32: that of the outputs, and the median of the gradients'."""
-        batch, model = self.batches[0], copy.deepcopy(self.workload.model).float()
+        """Relative to the same weights in FP32. One batch's errors vary by chance, so this is the mean of all."""
+        model = copy.deepcopy(self.workload.model).float()
         if getattr(getattr(model, "config", None), "num_experts", 0):
             model.set_experts_implementation("eager")  # The grouped GEMM takes only 16-bit types.
+        found = [self.errors_of(batch, model) for batch in self.batches]
+        return {name: statistics.fmean(each[name] for each in found) for name in found[0]}
+
+    def errors_of(self, batch, model):
+        """That of the outputs, and the median of the gradients'."""
         wide = {
             name: each.detach().float().requires_grad_(each.requires_grad) if each.is_floating_point() else each
             for name, each in batch.items()
@@ -72,7 +77,7 @@ class Side:
         _, true_outputs, true_leaves = self.differentiate(model, wide, autocasts=False)
         _, outputs, leaves = self.differentiate(self.model, batch, autocasts=self.workload.autocasts)
         gradients = [(own.grad, true.grad) for own, true in zip(leaves, true_leaves, strict=True)]
-        for leaf in leaves:
+        for leaf in (*leaves, *true_leaves):
             leaf.grad = None
         pairs = {"outputs": zip(outputs, true_outputs, strict=True), "gradients": gradients}
         found = {

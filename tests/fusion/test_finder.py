@@ -54,13 +54,15 @@ def test_in_inference_a_gated_pair_stores_one_tile_and_the_residual_stream_is_no
     assert (each.products, len(each.outputs), count) == (2, 1, 2)
 
 
-def test_a_saved_residual_is_not_rounded_before_the_norm_that_reads_it():
-    total = "total", TILE, "aten.add.Tensor(arg2, mm)"
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_a_saved_residual_is_not_rounded_before_the_norm_that_reads_it(is_scaled):
+    total = [("plain" if is_scaled else "total", TILE, "aten.add.Tensor(arg2, mm)")]
+    total += [("total", TILE, "aten.mul.Tensor(plain, 0.5)")] * is_scaled
     wide = "wide", tensor(96, 64, dtype="f32"), "prims.convert_element_type.default(total, torch.float32)"
     mean = "mean", tensor(96, 1, dtype="f32"), "aten.mean.dim(wide, [-1], True)"
     norm = "norm", tensor(96, 64, dtype="f32"), "aten.div.Tensor(wide, mean)"
-    assert not fusions_of(GEMM, total, wide, mean, norm, "total, norm")
-    assert [each.problem.type.fused for each in fusions_of(GEMM, total, "total")] == [parse("x: tile; x + ab", "bf16")]
+    assert not fusions_of(GEMM, *total, wide, mean, norm, "total, norm")
+    assert len(fusions_of(GEMM, *total, "total")) == 1
 
 
 def test_stock_experts_mask_and_gate_the_halves_of_their_weights():

@@ -52,7 +52,8 @@ def disable() -> None:
 
 def report() -> Report:
     """Who served the calls since the last `enable`, and why. Print it for a table."""
-    return Report([*(_fusions.calls() if _fusions else ()), *(_router.report() if _router else ())])
+    found = [calls for each in (_fusions, _router) if each for calls in each.calls()]
+    return Report(sorted(found, key=lambda calls: (-calls.served, calls.torch_us is None, -calls.passed)))
 
 
 def _route(folder: "Path", index: "Index", load: "Callable[[], Library]") -> None:

@@ -18,7 +18,7 @@ from rooftune.gemm.runtime.stored import Index
 from rooftune.torch import fast_path
 from rooftune.torch.operators import OperatorRouter
 from rooftune.torch.precision import Precision, has_plain_scalars, precision_of
-from rooftune.torch.records import Report
+from rooftune.torch.records import Calls
 from rooftune.torch.replacement import Replacement, Route, kernels, layout_of
 
 DISPATCH_KEY = "CUDA"
@@ -46,9 +46,8 @@ class Router:
         self._replacement.close()
         self._operators.close()
 
-    def report(self) -> Report:
-        found = [*self._replacement.calls(), *self._operators.calls()]
-        return Report(sorted(found, key=lambda calls: (-calls.served, calls.torch_us is None, -calls.passed)))
+    def calls(self) -> list[Calls]:
+        return [*self._replacement.calls(), *self._operators.calls()]
 
     def _dispatch(self, operator: str, original: Callable[..., Any], keys: Any, *tensors: Any, **options: Any) -> Any:
         *addend, a, b = tensors

@@ -170,16 +170,17 @@ class Regions:
         return name in self.stored and self.may_be_recomputed(name) and is_narrow
 
     def is_read_unrounded(self, name: str) -> bool:
-        """Whether it is a stored 16-bit sum with a residual, which the rest of its kernel, such as a norm, sees in f32.
+        """Whether it is stored in 16 bits and holds a residual, while the rest of its kernel sees it in f32.
 
         An epilogue would round it first. That errs more than rounding the product, which is the smaller term.
         """
         node, level = self.graph[name], self.levels[name]
-        if not (name in self.stored and node.function == "add" and self.graph.tensor(name).dtype in ("bf16", "f16")):
+        is_narrow = self.kinds[name] == Kind.pointwise and self.graph.tensor(name).dtype in ("bf16", "f16")
+        if not (is_narrow and name in self.stored and any(self.levels[each] == level for each in self._readers[name])):
             return False
-        earlier = (self.graph[each] for each in self.sources(name) if self.levels[each] < level)
-        has_residual = any(each.bytes >= node.bytes for each in earlier)
-        return has_residual and any(self.levels[each] == level for each in self._readers[name])
+        _, steps = self.gather([name], lambda each: each in self.stored or self.levels[each] < level) or ((), ())
+        terms = (term for each in steps if self.graph[each].function == "add" for term in self.sources(each))
+        return any(self.levels[term] < level and self.graph[term].bytes >= node.bytes for term in terms)
 
     def is_only_scattered(self, name: str) -> bool:
         """Whether a scatter's kernel may compute it. The region lacks that kernel, so storing it only seems to gain."""
