@@ -22,7 +22,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gemm_goals import meets_goals, trace_and_tune
-from gemm_workloads import BLOCKS, MODELS
+from gemm_workloads import BLOCKS, MODELS, SUITE
 from turns import own_turn
 
 SIDE = Path(__file__).with_name("gemm_model_side.py")
@@ -123,7 +123,7 @@ def parse_options():
 
 def main():
     options = parse_options()
-    names, tasks = (BLOCKS, TASKS[:1]) if options.suite == "blocks" else (MODELS, TASKS)
+    names, tasks = (BLOCKS, TASKS[:1]) if options.suite == "blocks" else (SUITE, TASKS)
     variant = options.suite + "-control" * options.control + f"-by-{options.divisor}" * (options.divisor > 1)
     print(f"{'':28}{'PyTorch ms':>11}{'speed-up':>10}{''.join(f'  {key}' for key in LIMITS)}  calls served")
     speed_ups, has_passed = {}, True

@@ -65,6 +65,26 @@ def experts(size, *, trains):
     return workload
 
 
+def gpt2(size, *, trains):
+    model = language_model("gpt2", num_hidden_layers=max(size(6), 2), attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)
+    batch = size(8 if trains else 32)
+    return _text(model, batch, size(1024), trains=trains, use_cache=False, logits_to_keep=int(not trains))
+
+
+def phi3(size, *, trains):
+    return _decoder("phi3", size, trains, 4, 3072, 8192, (24, 8), 32064, pad_token_id=0)
+
+
+def gemma(size, *, trains):
+    return _decoder("gemma", size, trains, 4, 1152, 6912, (4, 1), 65536)
+
+
+def mixtral(size, *, trains):
+    workload = _decoder("mixtral", size, trains, 3, 1024, 3584, (8, 2), 32000, num_local_experts=8)
+    workload.model.set_experts_implementation("grouped_mm")
+    return workload
+
+
 def _encoder_sizes(size):
     sizes = {"num_hidden_layers": max(size(12), 2), "hidden_size": size(768), "intermediate_size": size(3072)}
     return sizes | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # Both sides must be comparable.
@@ -150,7 +170,8 @@ def _block(module, rows, width, names=("x",), vocabulary=0):
     return Workload(module.bfloat16(), draw, run)
 
 
-MODELS = {each.__name__: each for each in (wide_decoder, narrow_decoder, encoder, vision, experts)}
+SUITE = {each.__name__: each for each in (wide_decoder, narrow_decoder, encoder, vision, experts)}
+MODELS = SUITE | {each.__name__: each for each in (gpt2, phi3, gemma, mixtral)}  # These run only when they are named.
 BLOCKS = {
     "gated_wide": lambda size, **_: _block(GatedMlp(size(4096), size(14336)), size(4096), size(4096)),
     "gated_narrow": lambda size, **_: _block(GatedMlp(size(896), size(4864)), size(16384), size(896)),
