@@ -51,8 +51,8 @@ struct Tracer {
   Process &process;
   Counting counting{process.spool, stop_at_exit};
   const bool obeys_profiler_calls = !process.windows.schedule && setting("ROOFTUNE_TRACE_WHOLE").empty();
-  std::atomic<uint32_t> names[2][kMostCallbacks] = {};
-  std::atomic<bool> launches_graph[2][kMostCallbacks] = {};
+  std::atomic<uint32_t> names[2 * kMostCallbacks] = {};
+  std::atomic<bool> launches_graph[2 * kMostCallbacks] = {};
 
   // With a schedule, CUPTI is on only around windows. It is never shut down: after cuptiFinalize, CUPTI 13.0 made a
   // program with graphs fail, and refused every later subscriber.
@@ -96,11 +96,11 @@ void on_entry(Tracer &tracer, CUpti_CallbackDomain domain, CUpti_CallbackId id, 
     tracer.process.regions.close({thread_id(), kApiScope}, false);
   if (call_depth++)
     return;
-  const bool is_runtime = domain == CUPTI_CB_DOMAIN_RUNTIME_API;
-  auto &name = tracer.names[is_runtime][id];
+  const uint32_t number = number_of(domain, id);
+  auto &name = tracer.names[number];
   if (!name)
     name = tracer.process.spool.text(call.functionName);
-  uint32_t correlation = activity::correlation_of_call(call.correlationId, tracer.launches_graph[is_runtime][id]);
+  uint32_t correlation = activity::correlation_of_call(call.correlationId, tracer.launches_graph[number]);
   tracer.process.regions.open({thread_id(), kApiScope}, RegionKind::api, name, correlation);
 }
 
@@ -134,7 +134,7 @@ void list_calls(Tracer &tracer) {
   for (auto domain : kDomains)
     for (uint32_t id = 1; id < kMostCallbacks; ++id)
       if (const char *name; CUPTI(cuptiGetCallbackName)(domain, id, &name) == CUPTI_SUCCESS && !is_unrecorded(name)) {
-        tracer.launches_graph[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id] = std::strstr(name, "GraphLaunch") != nullptr;
+        tracer.launches_graph[number_of(domain, id)] = std::strstr(name, "GraphLaunch") != nullptr;
         tracer.recorded_calls.push_back(number_of(domain, id));
       }
 }

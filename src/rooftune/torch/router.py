@@ -58,11 +58,12 @@ class Router:
             layout = operator, precision, *map(layout_of, tensors if out is None else (*tensors, out))
             route = routes.get(layout) or self._add_route(operator, sizes, layout, tensors, out, precision)
         if route.is_served and has_plain_scalars(options):
-            library, options["tf32"] = self._library(), precision == Precision.TF32
-            options["out"] = library.gemm(a, b, *addend, **options)
+            library, tf32 = self._library(), precision == Precision.TF32
+            result = library.gemm(a, b, *addend, **options, tf32=tf32)
             route.served += 1
-            self._replacement.serve_natively(route, precision, partial(library._native_call, a, b, *addend, **options))
-            return options["out"]
+            pack = partial(library._native_call, a, b, *addend, **options | {"out": result}, tf32=tf32)
+            self._replacement.serve_natively(route, precision, pack)
+            return result
         if native and not route.is_served:
             native.pass_on(id(route), None if sizes in routes else precision)
         route.passed += 1

@@ -165,9 +165,8 @@ class Regions:
 
         It does so with a residual stream. If a fusion stored that, the error would grow with every layer.
         """
-        node = self.graph[name]
-        is_narrow = bool(node.tensor and node.tensor.dtype in ("bf16", "f16")) and node.function not in GATHERS
-        return name in self.stored and self.may_be_recomputed(name) and is_narrow
+        is_gather = self.graph[name].function in GATHERS
+        return self._is_stored_in_16_bits(name) and self.may_be_recomputed(name) and not is_gather
 
     def is_read_unrounded(self, name: str) -> bool:
         """Whether it is stored in 16 bits and holds a residual, while the rest of its kernel sees it in f32.
@@ -175,12 +174,17 @@ class Regions:
         An epilogue would round it first. That errs more than rounding the product, which is the smaller term.
         """
         node, level = self.graph[name], self.levels[name]
-        is_narrow = self.kinds[name] == Kind.pointwise and self.graph.tensor(name).dtype in ("bf16", "f16")
-        if not (is_narrow and name in self.stored and any(self.levels[each] == level for each in self._readers[name])):
+        if not (self._is_stored_in_16_bits(name) and any(self.levels[each] == level for each in self._readers[name])):
             return False
         _, steps = self.gather([name], lambda each: each in self.stored or self.levels[each] < level) or ((), ())
         terms = (term for each in steps if self.graph[each].function == "add" for term in self.sources(each))
         return any(self.levels[term] < level and self.graph[term].bytes >= node.bytes for term in terms)
+
+    def _is_stored_in_16_bits(self, name: str) -> bool:
+        """Whether a pointwise step's result is."""
+        tensor = self.graph[name].tensor
+        is_narrow = bool(tensor and tensor.dtype in ("bf16", "f16"))
+        return is_narrow and self.kinds[name] == Kind.pointwise and name in self.stored
 
     def is_only_scattered(self, name: str) -> bool:
         """Whether a scatter's kernel may compute it. The region lacks that kernel, so storing it only seems to gain."""
