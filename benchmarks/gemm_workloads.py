@@ -68,7 +68,9 @@ def experts(size, *, trains):
 def gpt2(size, *, trains):
     model = language_model("gpt2", num_hidden_layers=max(size(6), 2), attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0)
     batch = size(8 if trains else 32)
-    return _text(model, batch, size(1024), trains=trains, use_cache=False, logits_to_keep=int(not trains))
+    workload = _text(model, batch, size(1024), trains=trains, use_cache=False, logits_to_keep=int(not trains))
+    workload.learning_rate = 2e-5  # At 1e-4, one bit changed in one weight moves PyTorch's own curve by a tenth.
+    return workload
 
 
 def phi3(size, *, trains):
