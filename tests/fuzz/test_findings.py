@@ -52,7 +52,7 @@ def test_a_correlation_too_large_is_unknown_and_its_kernel_stays(tmp_path):
 def test_a_damaged_file_in_a_folder_of_rocprofv3_is_not_passed_over_in_silence(tmp_path):
     write(tmp_path / "1_counter_collection.csv", renamed(long_form([launch(1, SQ_WAVES=4)]), V3_NAMES))
     (tmp_path / "2_counter_collection.csv").write_bytes(bytes(100))
-    assert "2_counter_collection.csv is empty, damaged" in cli("analyze", tmp_path, "--list-stats").err
+    assert "2_counter_collection.csv is not a whole file" in cli("analyze", tmp_path, "--list-stats").err
 
 
 @pytest.mark.timeout(30)

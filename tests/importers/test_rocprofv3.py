@@ -118,8 +118,18 @@ def test_a_folder_with_all_formats_counts_each_launch_once(tmp_path):
 def test_files_that_are_left_out_are_named(tmp_path):
     as_csv(tmp_path, pid=42), as_rocpd(tmp_path), (tmp_path / "43_kernel_trace.csv").touch()
     damaged, other = rooftune.open(tmp_path).notes
-    assert damaged.startswith("43_kernel_trace.csv is empty, damaged")
+    assert damaged.startswith("43_kernel_trace.csv is not a whole file")
     assert other.startswith("41_results.db was left out")
+
+
+def test_another_tools_file_with_a_name_like_rocprofv3s_is_not_called_damaged(tmp_path):
+    kernel = {"ph": "X", "cat": "kernel", "name": "add", "ts": 1, "dur": 2, "args": {"device": 0, "stream": 7}}
+    other = tmp_path / "torch_results.json"
+    as_csv(tmp_path), other.write_text(json.dumps({"traceEvents": [kernel]}))
+    [note] = rooftune.open(tmp_path).notes
+    assert note.startswith(other.name)
+    assert ("open it by itself" in note, "damaged" in note) == (True, False)
+    assert cli("timeline", other).out.startswith("Limited by the GPU")
 
 
 def test_a_file_of_agents_that_stops_within_a_value_is_noted(tmp_path):
@@ -134,7 +144,7 @@ def test_a_cut_database_does_not_keep_the_csv_files_from_opening(tmp_path):
     database = as_rocpd(tmp_path)
     database.write_bytes(database.read_bytes()[:5000])
     check(tmp_path)
-    assert rooftune.open(tmp_path).notes[0].startswith("41_results.db is empty, damaged")
+    assert rooftune.open(tmp_path).notes[0].startswith("41_results.db is not a whole file")
 
 
 @pytest.mark.parametrize("make", [as_csv, as_json, as_rocpd])

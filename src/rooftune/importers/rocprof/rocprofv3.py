@@ -26,7 +26,10 @@ _DEEPEST = 3  # such as out/pmc_1/<host>/
 _MOST_SEARCHED = 2000  # `matches` looks into this many folders. `read` has no such limit.
 _SUFFIXES = {"csv": (".csv", ".csv.gz"), "json": (".json", ".json.gz"), "rocpd": (".db", ".db.gz", ".rocpd")}
 _RESULTS = "_results."
-_UNREADABLE = "is empty, damaged or of an unknown kind, and was left out. Copy it again."
+_UNREADABLE = (
+    "is not a whole file of rocprofv3's, and was left out. "
+    "If another tool wrote it, open it by itself. Otherwise, copy it again."
+)
 _OTHER = "was left out, since its folder was read in another format. If it is of another run, open it by itself."
 
 
