@@ -119,8 +119,8 @@ UNALIGNED = "void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_bf16_256x
         ),
         ({"columns": 3072, "depth": 768, "us": 300}, A100, None, 1),
         ({"columns": 3072, "depth": 768, "kernel": "gemm_wgmma_bf16_tn_128x256x64", "us": 300}, H100, None, 1),
-        ({"columns": 30522, "depth": 768, "kernel": UNALIGNED, "us": 3300}, H100, "align", 3),
-        ({"columns": 197, "depth": 64, "rows": 300_000, "kernel": UNALIGNED, "us": 210}, H100, "align", 1.5),
+        ({"columns": 30522, "depth": 768, "kernel": UNALIGNED, "us": 3300}, H100, "align", 2),
+        ({"columns": 197, "depth": 64, "rows": 300_000, "kernel": UNALIGNED, "us": 210}, H100, "align", 1.3),
     ],
     ids=[
         "wide",

@@ -55,7 +55,7 @@ def _tuned_durations(scene: Scene, gemms: Mask) -> Amounts:
         is_narrow = is_16_bit & (flops < _NARROW_FLOPS_PER_BYTE * moved)
         speedup = np.select([is_f32, is_narrow, is_16_bit], [_F32_SPEEDUP, _NARROW_SPEEDUP, _WIDE_SPEEDUP], 1)
         tuned = np.minimum(tuned, np.where(duration < _LEAST_NS, duration, np.maximum(duration / speedup, floor)))
-        aligned = np.maximum(aligned, 3e9 * moved / bandwidth)  # Its operands are copied first.
+        aligned += 2e9 * moved / bandwidth  # Its operands are first read and written by a copy.
     tuned = np.where(scene.named(names.UNALIGNED_GEMM), np.maximum(duration / _ALIGNED_SPEEDUP, aligned), tuned)
     tuned = np.where(gemms, np.minimum(tuned, duration), duration)
     return np.where(scene.named(names.HOPPER_GROUPED_GEMM), duration / _GROUPED_SPEEDUP, tuned)
