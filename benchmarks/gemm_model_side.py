@@ -108,6 +108,16 @@ class Side:
         wait()
         return (time.perf_counter() - start) / steps
 
+    def host_seconds(self, steps):
+        """To launch one step on an idle GPU. They include any wait that the step makes itself."""
+        times = []
+        for _ in range(steps + 1):
+            start = time.perf_counter()
+            self.step()
+            times.append(time.perf_counter() - start)
+            torch.get_device_module(self.device).synchronize()
+        return statistics.median(times[1:])
+
 
 def main():
     with os.fdopen(os.dup(1), "w") as answers:
@@ -119,7 +129,7 @@ def main():
         for line in sys.stdin:
             method, number = line.split()
             answer = getattr(side, method)(int(number))
-            if method != "seconds":
+            if not method.endswith("seconds"):
                 torch.cuda.empty_cache()  # Other cases may be waiting for their turn.
             print(json.dumps(answer), file=answers, flush=True)
 

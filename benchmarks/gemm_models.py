@@ -7,6 +7,7 @@ against the same model in FP32 and the peak memory; that both loss curves agree;
 minutes. The status is 1 if a goal is missed or a check fails. FOLDER keeps the libraries and each case's figures, so a
 second call goes on where the first stopped. It needs 80 GB of GPU memory, PyTorch and transformers.
 
+"forecast" is the speed-up that the advice to tune predicts from the trace, and "host" is that of launching a step.
 --control gives neither side a library, which shows the noise. With `--device cpu --divisor 8` that needs no GPU.
 """
 
@@ -24,6 +25,11 @@ from pathlib import Path
 from gemm_goals import meets_goals, trace_and_tune
 from gemm_workloads import BLOCKS, MODELS, SUITE
 from turns import own_turn
+
+from rooftune.analysis.advice import advise
+from rooftune.analysis.program import Program
+from rooftune.analysis.timeline.load import load
+from rooftune.formats import read
 
 SIDE = Path(__file__).with_name("gemm_model_side.py")
 GOALS = {"compiled": (1.07, 1.00), "eager": (1.04, 0.995), "blocks": (1.15, 1.03)}
@@ -64,12 +70,18 @@ def loss_gap(plain, served):
     return max(gaps, key=lambda gap: (math.isnan(gap), gap))
 
 
-def timed(sides, rounds):
+def forecast(run):
+    outlook = advise(Program(load(read(run))))
+    saves_ns = sum(each.saves_ns for each in outlook.advice if each.id == "tune")
+    return outlook.step_ns / (outlook.step_ns - saves_ns) if saves_ns else 1
+
+
+def timed(sides, method, rounds):
     """PyTorch's seconds for a step, and the median speed-up. The first to go meets a cooler GPU, so they alternate."""
     steps = max(1, round(TURN_SECONDS / sides[0]("seconds", 2)()))
     times = [[], []]
     for index in [0, 1, 1, 0] * (rounds // 2):
-        times[index].append(sides[index]("seconds", steps)())
+        times[index].append(sides[index](method, steps)())
     return statistics.median(times[0]), statistics.median(plain / served for plain, served in zip(*times, strict=True))
 
 
@@ -78,6 +90,7 @@ def measure(folder, name, task, options):
     folder.mkdir(parents=True, exist_ok=True)
     limits = {"budget": options.budget, "candidates": options.candidates}
     found = {} if options.control else {"tuning s": trace_and_tune(folder, SIDE, *arguments, **limits)}
+    found["forecast"] = 1 if options.control else forecast(folder / "run")
     with ExitStack() as stack:
         libraries = {"plain": None, "served": None if options.control else folder / "library"}
         sides = [stack.enter_context(side(arguments, folder / f"{key}.log", each)) for key, each in libraries.items()]
@@ -90,7 +103,8 @@ def measure(folder, name, task, options):
             found["loss gap"] = loss_gap(*ask_both(sides, "losses", options.steps))
         if all(peaks := ask_both(sides, "peak_bytes", 2)):
             found["memory"] = peaks[1] / peaks[0]
-        found["seconds"], found["speed-up"] = timed(sides, options.rounds)
+        found["seconds"], found["speed-up"] = timed(sides, "seconds", options.rounds)
+        _, found["host"] = timed(sides, "host_seconds", options.rounds)
     calls = re.search(r"rooftune served ([\d,]+ of [\d,]+)", (folder / "served.log").read_text())
     return found | {"served": calls[1] if calls else "none"}
 
@@ -100,7 +114,7 @@ def passes(name, task, found):
     failed = [key for key, limit in LIMITS.items() if not found.get(key, 0) <= limit]
     figures = "".join(f"{found[key]:{len(key) + 2}.3f}" if key in found else " " * (len(key) + 2) for key in LIMITS)
     verdict = f"  FAILS: {', '.join(failed)}" if failed else ""
-    timing = f"{found['seconds'] * 1e3:11.2f}{found['speed-up']:10.3f}"
+    timing = f"{found['seconds'] * 1e3:11.2f}{found['speed-up']:10.3f}{found['forecast']:10.3f}{found['host']:7.2f}"
     print(f"{name:18}{task:10}{timing}{figures}  {found['served']}{verdict}", flush=True)
     return not failed
 
@@ -125,7 +139,7 @@ def main():
     options = parse_options()
     names, tasks = (BLOCKS, TASKS[:1]) if options.suite == "blocks" else (SUITE, TASKS)
     variant = options.suite + "-control" * options.control + f"-by-{options.divisor}" * (options.divisor > 1)
-    print(f"{'':28}{'PyTorch ms':>11}{'speed-up':>10}{''.join(f'  {key}' for key in LIMITS)}  calls served")
+    print(f"{'':28} PyTorch ms  speed-up  forecast   host{''.join(f'  {key}' for key in LIMITS)}  calls served")
     speed_ups, has_passed = {}, True
     for name in options.only or names:
         for task in options.tasks or tasks:

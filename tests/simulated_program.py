@@ -13,6 +13,7 @@ from rooftune.formats import read
 GEMM = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_TNT"
 H100 = {"id": 0, "name": "NVIDIA H100 80GB HBM3", "computeMajor": 9, "computeMinor": 0, "numSms": 132, "warpSize": 32}
 QUEUE = 1024
+TRANSFERS = {"Memcpy": ("cudaMemcpyAsync", "gpu_memcpy"), "Memset": ("cudaMemsetAsync", "gpu_memset")}
 
 
 class Machine:
@@ -30,14 +31,14 @@ class Machine:
 
     def launch(self, name, us, *, dispatch=10, stream=7, blocks=False, **arguments):
         self.now += dispatch
-        is_copy = name.startswith("Memcpy")
+        call, category = TRANSFERS.get(name.split()[0], ("cudaLaunchKernel", "kernel"))
         queued = max(self.now, self.ends[-QUEUE] if len(self.ends) >= QUEUE else 0)
         start = max(queued + 6, self.free.get(stream, 0) + (20 if blocks else 1))  # Pageable memory is staged first.
         self.free[stream] = start + us
         self.ends.append(start + us)
-        self.call("cudaMemcpyAsync" if is_copy else "cudaLaunchKernel", start + us + 2 if blocks else queued + 4)
+        self.call(call, start + us + 2 if blocks else queued + 4)
         place = {"pid": 0, "tid": stream, "device": 0, "stream": stream, "correlation": len(self.events)}
-        self.events.append(span("gpu_memcpy" if is_copy else "kernel", name, start, us, **place, **arguments))
+        self.events.append(span(category, name, start, us, **place, **arguments))
 
     def gemms(self, count, us, **options):
         for _ in range(count):

@@ -26,9 +26,9 @@ GRAPH = written(
 )
 
 
-def multiply(machine, columns, rows=ROWS, depth=1024, dtype="c10::BFloat16", kernel=GEMM, us=200):
+def multiply(machine, columns, rows=ROWS, depth=1024, dtype="c10::BFloat16", kernel=GEMM, us=200, dispatch=10):
     start = machine.now
-    machine.launch(kernel, us)
+    machine.launch(kernel, us, dispatch=dispatch)
     shapes = {"Input Dims": [[rows, depth], [depth, columns]], "Input type": [dtype] * 2}
     machine.events.append(span("cpu_op", "aten::mm", start + 1, machine.now - start - 1, **shapes))
 
@@ -140,6 +140,49 @@ def test_plain_gemms_are_forecast_to_gain_what_their_kind_typically_does(tmp_pat
     found = [each for each in advise(Program(load(trace))).advice if each.id == "tune"]
     assert [each.change for each in found] == [change] * bool(change)
     assert sum(each.saves_ns for each in found) == pytest.approx(4000 * gemm["us"] * (1 - 1 / speedup), rel=0.05)
+
+
+def layers_on_a_slow_host(machine, dispatch, us=30, has_memsets=False, has_operators=True):
+    for _ in range(20):
+        if has_memsets:
+            machine.launch("Memset (Device)", 1, dispatch=dispatch)
+        own = 2 if has_memsets else dispatch
+        if has_operators:
+            multiply(machine, 768, depth=768, us=us, dispatch=own)
+        else:
+            machine.launch(GEMM, us, dispatch=own)
+        machine.launch("void at::native::vectorized_elementwise_kernel<4, GeluCUDAKernelImpl>", 5, dispatch=40)
+
+
+def saving_of_tune(folder, device=H100, **layers):
+    machine = Machine()
+    step_us = machine.loop(lambda own: layers_on_a_slow_host(own, **layers), STEPS)
+    trace = read(write(folder / "trace.json", machine.events, deviceProperties=[device]))
+    return step_us, sum(each.saves_ns for each in advise(Program(load(trace))).advice if each.id == "tune") / 1000
+
+
+@pytest.mark.parametrize("has_memsets", [False, True])
+@pytest.mark.parametrize(("dispatch", "served_dispatch"), [(40, 28), (16, 8)])  # A launch takes 4 us.
+def test_a_step_that_the_host_limits_gains_from_cheaper_calls(tmp_path, has_memsets, dispatch, served_dispatch):
+    step_us, saves_us = saving_of_tune(tmp_path, dispatch=dispatch, has_memsets=has_memsets)
+    served = {"dispatch": served_dispatch, "us": 30 / 1.08, "has_memsets": has_memsets}
+    served_us = Machine().loop(lambda own: layers_on_a_slow_host(own, **served), STEPS)
+    assert saves_us == pytest.approx(step_us - served_us, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "change", [{"us": 10}, {"has_operators": False}, {"device": A100}], ids=["short", "not PyTorch", "another GPU"]
+)
+def test_calls_are_forecast_to_get_cheaper_only_where_that_was_measured(tmp_path, change):
+    assert saving_of_tune(tmp_path, dispatch=40, **change)[1] == 0
+
+
+@pytest.mark.parametrize(("dispatch", "change"), [(10, "align"), (300, "tune")])
+def test_padding_is_not_advised_where_only_cheaper_calls_gain(tmp_path, dispatch, change):
+    gemm = {"columns": 1001, "depth": 768, "kernel": UNALIGNED, "dispatch": dispatch}
+    machine = Machine()
+    machine.loop(lambda own: [multiply(own, **gemm) for _ in range(4)], STEPS)
+    assert [each.change for each in machine.outlook(tmp_path).advice if each.id == "tune"] == [change]
 
 
 def test_the_gemms_that_the_compiler_only_timed_are_not_tuned(tmp_path):

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from rooftune.analysis.advice.gpu_rules import SHORTEST_KERNEL_NS
-from rooftune.analysis.advice.graph import Amounts
+from rooftune.analysis.advice.graph import Amounts, usual
+from rooftune.analysis.advice.replay import Costs
 from rooftune.analysis.advice.scene import Proposal, Scene
 from rooftune.analysis.floors import Category
 from rooftune.analysis.fusable import hopper_bandwidth
-from rooftune.analysis.timeline.model import Mask
+from rooftune.analysis.timeline.model import Kind, Mask
 from rooftune.hardware import kernel_names as names
 
 _TUNED_SHARE, _TUNED_SPEEDUP = 0.5, 1.1  # On any GPU, for the GEMMs that reach less than this share of their roofline.
@@ -20,6 +21,8 @@ _GROUPED_SPEEDUP, _TABLE_SPEEDUP = 1.15, 2.0  # as they show in a whole step, wh
 _WIDE_SPEEDUP, _NARROW_SPEEDUP, _F32_SPEEDUP = 1.02, 1.08, 1.2  # on Hopper
 _NARROW_FLOPS_PER_BYTE = 768  # A GEMM of 16-bit types has fewer if one of its sides is about 1,000 or less.
 _LEAST_NS = 20_000  # Shorter GEMMs win as often as they lose.
+_SPARED_LAUNCHES, _MOST_SPARED = 3, 0.5  # A served call spares the time of so many launches, up to half its dispatch.
+_PYTORCHS_OPERATOR = re.compile(r"^aten::")
 
 
 def tune(scene: Scene) -> Iterator[Proposal]:
@@ -32,12 +35,15 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     costs = costs.with_durations(compiled, duration * (1 - scene.fusable.share))
     for function in scene.fusable.tabulated:
         costs = costs.with_durations(compiled & scene.named(re.compile(f"_{function}_")), duration / _TABLE_SPEEDUP)
-    if (saved := (duration - costs.duration).sum()) < scene.least_ns:
+    saved, spared = (duration - costs.duration).sum(), _spared_dispatch(scene, chosen & (duration >= _LEAST_NS))
+    if saved + spared.sum() < scene.least_ns:
         return
+    costs = costs.without_host(spared)
+    padded = scene.costs.with_durations(unaligned, tuned)
     if 2 * of_gemms.sum() < saved:
         made = scene.proposal("fuse-gemms", _right_after(scene, gemms, compiled), costs)
         yield replace(made, time_ns=saved - of_gemms.sum())
-    elif 2 * of_gemms[unaligned].sum() > saved:
+    elif 2 * of_gemms[unaligned].sum() > saved and _gains_half(scene, padded, costs):
         yield scene.proposal("align", unaligned, costs)
     else:
         yield scene.proposal("tune", chosen, costs)
@@ -59,6 +65,23 @@ def _tuned_durations(scene: Scene, gemms: Mask) -> Amounts:
     tuned = np.where(scene.named(names.UNALIGNED_GEMM), np.maximum(duration / _ALIGNED_SPEEDUP, aligned), tuned)
     tuned = np.where(gemms, np.minimum(tuned, duration), duration)
     return np.where(scene.named(names.HOPPER_GROUPED_GEMM), duration / _GROUPED_SPEEDUP, tuned)
+
+
+def _spared_dispatch(scene: Scene, served: Mask) -> Amounts:
+    """The host's time in PyTorch's calls of cuBLAS, which a served call skips. A slow host spares more."""
+    is_measured = hopper_bandwidth(scene.timeline) and scene.timeline.matching(_PYTORCHS_OPERATOR).any()
+    if scene.host.is_incomplete or not is_measured:
+        return np.zeros(len(served))
+    # cuBLAS launches a memset ahead of some kernels, and the call's dispatch then comes before that.
+    clears = (scene.column("kind") == Kind.memset) & np.append(served[1:], False)
+    begins = clears | (served & ~np.append(False, clears[:-1]))
+    launch_ns = usual(scene.graph.call[served], 0)
+    return np.where(begins, np.minimum(_SPARED_LAUNCHES * launch_ns, _MOST_SPARED * scene.host.dispatch), 0)
+
+
+def _gains_half(scene: Scene, padded: Costs, tuned: Costs) -> bool:
+    """Padding leaves the host's time as it is, so it may gain nothing where tuning does."""
+    return 2 * (scene.length - scene.replay.length(padded)) >= scene.length - scene.replay.length(tuned)
 
 
 def _right_after(scene: Scene, earlier: Mask, chosen: Mask) -> Mask:
