@@ -12,6 +12,8 @@ import os
 import statistics
 import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import torch
 from gemm_workloads import BLOCKS, MODELS, Sizes
@@ -96,6 +98,13 @@ class Side:
         torch.cuda.reset_peak_memory_stats()
         self.seconds(steps)
         return torch.cuda.max_memory_allocated()
+
+    def keep_to_core(self, core):
+        """Moves the threads that launch, which are this one and autograd's."""
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(OSError):  # The thread may have ended.
+                if int(thread.name) == os.getpid() or (thread / "comm").read_text().startswith("pt_autograd"):
+                    os.sched_setaffinity(int(thread.name), {core})
 
     def seconds(self, steps):
         """Of one step. The first is left out, since it follows a pause."""

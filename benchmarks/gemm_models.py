@@ -8,6 +8,7 @@ minutes. The status is 1 if a goal is missed or a check fails. FOLDER keeps the 
 second call goes on where the first stopped. It needs 80 GB of GPU memory, PyTorch and transformers.
 
 "forecast" is the speed-up that the advice to tune predicts from the trace, and "host" is that of launching a step.
+Cores of a virtual machine differ by a tenth or more, so time a case that the host limits with --one-core.
 --control gives neither side a library, which shows the noise. With `--device cpu --divisor 8` that needs no GPU.
 """
 
@@ -103,6 +104,8 @@ def measure(folder, name, task, options):
             found["loss gap"] = loss_gap(*ask_both(sides, "losses", options.steps))
         if all(peaks := ask_both(sides, "peak_bytes", 2)):
             found["memory"] = peaks[1] / peaks[0]
+        if options.one_core:
+            ask_both(sides, "keep_to_core", max(os.sched_getaffinity(0)))
         found["seconds"], found["speed-up"] = timed(sides, "seconds", options.rounds)
         _, found["host"] = timed(sides, "host_seconds", options.rounds)
     calls = re.search(r"rooftune served ([\d,]+ of [\d,]+)", (folder / "served.log").read_text())
@@ -129,6 +132,7 @@ def parse_options():
     parser.add_argument("--rounds", type=int, default=20, help="of timing")
     parser.add_argument("--budget", type=float, help="of tune, for cases that run side by side and so wait for turns")
     parser.add_argument("--candidates", type=int, help="of tune, for each size")
+    parser.add_argument("--one-core", action="store_true")
     parser.add_argument("--control", action="store_true")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--divisor", type=int, default=1, help="of every size")

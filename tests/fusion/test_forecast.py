@@ -162,7 +162,7 @@ def saving_of_tune(folder, device=H100, **layers):
 
 
 @pytest.mark.parametrize("has_memsets", [False, True])
-@pytest.mark.parametrize(("dispatch", "served_dispatch"), [(40, 28), (16, 8)])  # A launch takes 4 us.
+@pytest.mark.parametrize(("dispatch", "served_dispatch"), [(40, 28), (15, 5)])  # A launch takes 4 us.
 def test_a_step_that_the_host_limits_gains_from_cheaper_calls(tmp_path, has_memsets, dispatch, served_dispatch):
     step_us, saves_us = saving_of_tune(tmp_path, dispatch=dispatch, has_memsets=has_memsets)
     served = {"dispatch": served_dispatch, "us": 30 / 1.08, "has_memsets": has_memsets}
@@ -175,6 +175,15 @@ def test_a_step_that_the_host_limits_gains_from_cheaper_calls(tmp_path, has_mems
 )
 def test_calls_are_forecast_to_get_cheaper_only_where_that_was_measured(tmp_path, change):
     assert saving_of_tune(tmp_path, dispatch=40, **change)[1] == 0
+
+
+@pytest.mark.parametrize(("rows", "width", "saves_us"), [(8, 2048, [20 * 12]), (512, 1024, []), (8, 256, [])])
+def test_of_short_gemms_only_those_of_decoding_are_forecast_to_be_served(tmp_path, rows, width, saves_us):
+    gemm = {"rows": rows, "columns": width, "depth": width, "us": 4, "dispatch": 30}
+    machine = Machine()
+    machine.loop(lambda own: [multiply(own, **gemm) for _ in range(20)], STEPS)
+    found = [each.saves_ns / 1000 for each in machine.outlook(tmp_path).advice if each.id == "tune"]
+    assert found == pytest.approx(saves_us, rel=0.02)
 
 
 @pytest.mark.parametrize(("dispatch", "change"), [(10, "align"), (300, "tune")])

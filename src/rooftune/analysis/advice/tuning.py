@@ -20,8 +20,9 @@ _ALIGNED_SHARE, _ALIGNED_SPEEDUP = 0.7, 5.0
 _GROUPED_SPEEDUP, _TABLE_SPEEDUP = 1.15, 2.0  # as they show in a whole step, where the power limit takes some back
 _WIDE_SPEEDUP, _NARROW_SPEEDUP, _F32_SPEEDUP = 1.02, 1.08, 1.2  # on Hopper
 _NARROW_FLOPS_PER_BYTE = 768  # A GEMM of 16-bit types has fewer if one of its sides is about 1,000 or less.
-_LEAST_NS = 20_000  # Shorter GEMMs win as often as they lose.
-_SPARED_LAUNCHES, _MOST_SPARED = 3, 0.5  # A served call spares the time of so many launches, up to half its dispatch.
+_LEAST_NS = 20_000  # Shorter GEMMs lose more often than they win, unless they are thin.
+_THIN_FLOPS_PER_BYTE, _THIN_BYTES = 32, 2e6  # as in decoding up to 32 tokens with weights 1,000 wide or more
+_SPARED_LAUNCHES, _MOST_SPARED = 3, 2 / 3  # A served call spares so many launches' time, up to that share of dispatch.
 _PYTORCHS_OPERATOR = re.compile(r"^aten::")
 
 
@@ -35,7 +36,7 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     costs = costs.with_durations(compiled, duration * (1 - scene.fusable.share))
     for function in scene.fusable.tabulated:
         costs = costs.with_durations(compiled & scene.named(re.compile(f"_{function}_")), duration / _TABLE_SPEEDUP)
-    saved, spared = (duration - costs.duration).sum(), _spared_dispatch(scene, chosen & (duration >= _LEAST_NS))
+    saved, spared = (duration - costs.duration).sum(), _spared_dispatch(scene, chosen & _usually_wins(scene))
     if saved + spared.sum() < scene.least_ns:
         return
     costs = costs.without_host(spared)
@@ -57,14 +58,25 @@ def _tuned_durations(scene: Scene, gemms: Mask) -> Amounts:
     aligned = SHORTEST_KERNEL_NS + floor / _ALIGNED_SHARE
     if (bandwidth := hopper_bandwidth(scene.timeline)) and not scene.named(names.OWN_GEMM).any():
         is_f32 = scene.multiplies("f32") & ~scene.named(names.TF32)
-        is_16_bit = scene.multiplies("bf16") | scene.multiplies("f16")
+        is_16_bit = _is_16_bit(scene)
         is_narrow = is_16_bit & (flops < _NARROW_FLOPS_PER_BYTE * moved)
         speedup = np.select([is_f32, is_narrow, is_16_bit], [_F32_SPEEDUP, _NARROW_SPEEDUP, _WIDE_SPEEDUP], 1)
-        tuned = np.minimum(tuned, np.where(duration < _LEAST_NS, duration, np.maximum(duration / speedup, floor)))
+        tuned = np.minimum(tuned, np.where(_usually_wins(scene), np.maximum(duration / speedup, floor), duration))
         aligned += 2e9 * moved / bandwidth  # Its operands are first read and written by a copy.
     tuned = np.where(scene.named(names.UNALIGNED_GEMM), np.maximum(duration / _ALIGNED_SPEEDUP, aligned), tuned)
     tuned = np.where(gemms, np.minimum(tuned, duration), duration)
     return np.where(scene.named(names.HOPPER_GROUPED_GEMM), duration / _GROUPED_SPEEDUP, tuned)
+
+
+def _is_16_bit(scene: Scene) -> Mask:
+    return scene.multiplies("bf16") | scene.multiplies("f16")
+
+
+def _usually_wins(scene: Scene) -> Mask:
+    """Against cuBLAS on Hopper."""
+    flops, moved = scene.flops_and_bytes
+    is_thin = _is_16_bit(scene) & (flops < _THIN_FLOPS_PER_BYTE * moved) & (moved >= _THIN_BYTES)
+    return is_thin | (scene.graph.duration >= _LEAST_NS)
 
 
 def _spared_dispatch(scene: Scene, served: Mask) -> Amounts:
