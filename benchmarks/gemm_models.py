@@ -8,7 +8,8 @@ minutes. The status is 1 if a goal is missed or a check fails. FOLDER keeps the 
 second call goes on where the first stopped. It needs 80 GB of GPU memory, PyTorch and transformers.
 
 "forecast" is the speed-up that the advice to tune predicts from the trace, and "host" is that of launching a step.
-Cores of a virtual machine differ by a tenth or more, so time a case that the host limits with --one-core.
+A virtual machine's speed varies by half, between cores and within a second. So time a case that the host limits with
+--one-core --rounds 200, which keeps both sides on one core and makes each turn one step.
 --control gives neither side a library, which shows the noise. With `--device cpu --divisor 8` that needs no GPU.
 """
 
@@ -77,11 +78,11 @@ def forecast(run):
     return outlook.step_ns / (outlook.step_ns - saves_ns) if saves_ns else 1
 
 
-def timed(sides, method, rounds):
+def timed(sides, method, options):
     """PyTorch's seconds for a step, and the median speed-up. The first to go meets a cooler GPU, so they alternate."""
-    steps = max(1, round(TURN_SECONDS / sides[0]("seconds", 2)()))
+    steps = 1 if options.one_core else max(1, round(TURN_SECONDS / sides[0]("seconds", 2)()))
     times = [[], []]
-    for index in [0, 1, 1, 0] * (rounds // 2):
+    for index in [0, 1, 1, 0] * (options.rounds // 2):
         times[index].append(sides[index](method, steps)())
     return statistics.median(times[0]), statistics.median(plain / served for plain, served in zip(*times, strict=True))
 
@@ -92,12 +93,12 @@ def measure(folder, name, task, options):
     limits = {"budget": options.budget, "candidates": options.candidates}
     found = {} if options.control else {"tuning s": trace_and_tune(folder, SIDE, *arguments, **limits)}
     found["forecast"] = 1 if options.control else forecast(folder / "run")
-    with ExitStack() as stack:
+    with ExitStack() as turn, ExitStack() as stack:  # The sides end within the turn, since that takes seconds of CPU.
         libraries = {"plain": None, "served": None if options.control else folder / "library"}
         sides = [stack.enter_context(side(arguments, folder / f"{key}.log", each)) for key, each in libraries.items()]
         ask_both(sides, "warm_up")
         if options.device == "cuda":
-            stack.enter_context(own_turn())
+            turn.enter_context(own_turn())
         plain, served = (ask("errors", 0)() for ask in sides)
         found |= {f"{key[:-1]} error": served[key] / plain[key] for key in plain}
         if task == "training" and name in MODELS:
@@ -106,8 +107,8 @@ def measure(folder, name, task, options):
             found["memory"] = peaks[1] / peaks[0]
         if options.one_core:
             ask_both(sides, "keep_to_core", max(os.sched_getaffinity(0)))
-        found["seconds"], found["speed-up"] = timed(sides, "seconds", options.rounds)
-        _, found["host"] = timed(sides, "host_seconds", options.rounds)
+        found["seconds"], found["speed-up"] = timed(sides, "seconds", options)
+        _, found["host"] = timed(sides, "host_seconds", options)
     calls = re.search(r"rooftune served ([\d,]+ of [\d,]+)", (folder / "served.log").read_text())
     return found | {"served": calls[1] if calls else "none"}
 
