@@ -144,6 +144,7 @@ def main():
     options = parse_options()
     names, tasks = (BLOCKS, TASKS[:1]) if options.suite == "blocks" else (SUITE, TASKS)
     variant = options.suite + "-control" * options.control + f"-by-{options.divisor}" * (options.divisor > 1)
+    variant += "-one-core" * options.one_core
     print(f"{'':28} PyTorch ms  speed-up  forecast   host{''.join(f'  {key}' for key in LIMITS)}  calls served")
     speed_ups, has_passed = {}, True
     for name in options.only or names:

@@ -1,5 +1,7 @@
 """What a trace of a compiled model says before it is tuned."""
 
+from itertools import cycle
+
 import pyarrow as pa
 import pytest
 from fusion.samples import tensor, written
@@ -177,21 +179,64 @@ def test_calls_are_forecast_to_get_cheaper_only_where_that_was_measured(tmp_path
     assert saving_of_tune(tmp_path, dispatch=40, **change)[1] == 0
 
 
-@pytest.mark.parametrize(("rows", "width", "saves_us"), [(8, 2048, [20 * 12]), (512, 1024, []), (8, 256, [])])
-def test_of_short_gemms_only_those_of_decoding_are_forecast_to_be_served(tmp_path, rows, width, saves_us):
-    gemm = {"rows": rows, "columns": width, "depth": width, "us": 4, "dispatch": 30}
+DECODING = {"rows": 8, "columns": 2048, "depth": 2048, "us": 4, "dispatch": 30}
+
+
+def advice_to_tune(folder, step):
     machine = Machine()
-    machine.loop(lambda own: [multiply(own, **gemm) for _ in range(20)], STEPS)
-    found = [each.saves_ns / 1000 for each in machine.outlook(tmp_path).advice if each.id == "tune"]
-    assert found == pytest.approx(saves_us, rel=0.02)
+    machine.loop(step, STEPS)
+    return next((each for each in machine.outlook(folder).advice if each.id == "tune"), None)
 
 
-@pytest.mark.parametrize(("dispatch", "change"), [(10, "align"), (300, "tune")])
-def test_padding_is_not_advised_where_only_cheaper_calls_gain(tmp_path, dispatch, change):
+def decode(machine, **change):
+    for _ in range(20):
+        multiply(machine, **DECODING | change)
+
+
+def test_decoding_is_forecast_to_gain_on_the_host_and_the_advice_says_so(tmp_path):
+    advice = advice_to_tune(tmp_path, decode)
+    assert [advice.saves_ns, advice.calls_ns] == pytest.approx([20 * 12_000] * 2, rel=0.02)
+    assert advice.then_saves_ns < 20 * 1000  # A graph makes no calls.
+    said = " ".join(cli("timeline", tmp_path / "trace.json").out.split())
+    assert "Of the saving, 240 us comes from tuned kernels being quicker to call." in said
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"rows": 64}, {"columns": 256, "depth": 256}, {"dtype": "float", "kernel": "sm80_xmma_gemm_f32f32", "us": 7}],
+    ids=["more tokens", "small weights", "f32"],
+)
+def test_other_short_gemms_are_not_forecast_to_be_served(tmp_path, change):
+    assert advice_to_tune(tmp_path, lambda own: decode(own, **change)) is None
+
+
+def test_the_calls_that_a_served_run_leaves_to_cublas_get_no_cheaper(tmp_path):
+    def step(own):
+        decode(own, kernel="gemm_wgmma_bf16_tn_128x8x64"), decode(own, columns=512, us=8)
+
+    assert advice_to_tune(tmp_path, step) is None
+
+
+@pytest.mark.parametrize(("dispatch", "calls_ns"), [(10, 0), (300, 4 * 12_000)])
+def test_padding_is_advised_whether_or_not_the_host_limits(tmp_path, dispatch, calls_ns):
     gemm = {"columns": 1001, "depth": 768, "kernel": UNALIGNED, "dispatch": dispatch}
-    machine = Machine()
-    machine.loop(lambda own: [multiply(own, **gemm) for _ in range(4)], STEPS)
-    assert [each.change for each in machine.outlook(tmp_path).advice if each.id == "tune"] == [change]
+    advice = advice_to_tune(tmp_path, lambda own: [multiply(own, **gemm) for _ in range(4)])
+    assert (advice.change, advice.calls_ns) == ("align", pytest.approx(calls_ns, rel=0.02))
+
+
+def test_one_library_serves_every_kind_of_step(tmp_path):
+    def prefill(own):
+        for _ in range(4):
+            multiply(own, 30522, depth=768, kernel=UNALIGNED, us=3300)
+        own.sync()
+
+    def decoding(own):
+        decode(own), decode(own), own.sync()
+
+    kinds = cycle([prefill, decoding, decoding, decoding])
+    advice = advice_to_tune(tmp_path, lambda own: next(kinds)(own))
+    assert advice.change == "align"
+    assert advice.calls_ns == pytest.approx(3 / 4 * 40 * 12_000, rel=0.15)
 
 
 def test_the_gemms_that_the_compiler_only_timed_are_not_tuned(tmp_path):

@@ -117,6 +117,8 @@ def explanation(advice: Advice, outlook: Outlook) -> str:
         inside=f", in {advice.subject}," if advice.subject else "",
         owner=f", launched by {advice.subject}" if advice.subject else "",
     )
+    if advice.calls_ns >= max(advice.saves_ns / 4, 0.01 * outlook.step_ns):
+        text += f" Of the saving, {duration(advice.calls_ns)} comes from tuned kernels being quicker to call."
     others = " and ".join(f"{each.where} ({duration(each.saves_ns)})" for each in advice.alternatives)
     return f"{text} See also {others}." if others else text
 

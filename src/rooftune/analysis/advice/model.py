@@ -92,6 +92,8 @@ class Advice(Struct, frozen=True):
     subject: str | None
     """The API call or kernel that takes most of that time, where it adds to `where`."""
     alternatives: list[Alternative]
+    calls_ns: int = 0
+    """The part of `saves_ns` that comes from tuned GEMMs being quicker for the host to call."""
 
 
 class Outlook(Struct, frozen=True):

@@ -162,8 +162,8 @@ def _options(scenes: Sequence[Scene]) -> list[_Option]:
     for scene in scenes:
         for rule in _GPU_RULES if scene.host.is_incomplete else (*_HOST_RULES, *_GPU_RULES):
             for part in rule(scene):
-                # There is one loader to mend, though short steps may ask more of it than long ones.
-                kind = "data-loading" if _IDS[part.change] == "data-loading" else part.change
+                # There is one loader to mend and one library to tune, though each kind of step asks its own of them.
+                kind = own if (own := _IDS[part.change]) in ("data-loading", "tune") else part.change
                 option = options.setdefault((kind, "" if part.change in _EVERYWHERE else part.where), _Option())
                 option.parts.setdefault(scene, part)
     return list(options.values())
@@ -192,4 +192,5 @@ def _advice(options: Sequence[_Option]) -> Advice:
     others = [each for each in others if not each.main.is_wide or each.saves_ns > best.saves_ns]
     alternatives = [Alternative(each.main.where, round(each.saves_ns)) for each in others[:2]]
     evidence = (round(float(count)) if count > 3 else round(float(count), 1), round(time_ns), main.subject)
-    return Advice(best.id, main.where, round(best.saves_ns), then, main.change, *evidence, alternatives)
+    calls_ns = round(sum(part.calls_ns * scene.scale for scene, part in best.parts.items()))
+    return Advice(best.id, main.where, round(best.saves_ns), then, main.change, *evidence, alternatives, calls_ns)

@@ -47,6 +47,8 @@ class Proposal:
     most_ns: float = np.inf
     is_wide: bool = False
     """Whether it joins several of the other proposals."""
+    calls_ns: float = 0
+    """The part of the replay's saving that comes from GEMMs being quicker to call."""
 
 
 class Scene:

@@ -8,7 +8,6 @@ import numpy as np
 
 from rooftune.analysis.advice.gpu_rules import SHORTEST_KERNEL_NS
 from rooftune.analysis.advice.graph import Amounts, usual
-from rooftune.analysis.advice.replay import Costs
 from rooftune.analysis.advice.scene import Proposal, Scene
 from rooftune.analysis.floors import Category
 from rooftune.analysis.fusable import hopper_bandwidth
@@ -39,15 +38,16 @@ def tune(scene: Scene) -> Iterator[Proposal]:
     saved, spared = (duration - costs.duration).sum(), _spared_dispatch(scene, chosen & _usually_wins(scene))
     if saved + spared.sum() < scene.least_ns:
         return
-    costs = costs.without_host(spared)
-    padded = scene.costs.with_durations(unaligned, tuned)
     if 2 * of_gemms.sum() < saved:
         made = scene.proposal("fuse-gemms", _right_after(scene, gemms, compiled), costs)
-        yield replace(made, time_ns=saved - of_gemms.sum())
-    elif 2 * of_gemms[unaligned].sum() > saved and _gains_half(scene, padded, costs):
-        yield scene.proposal("align", unaligned, costs)
+        made = replace(made, time_ns=saved - of_gemms.sum())
+    elif 2 * of_gemms[unaligned].sum() > saved:
+        made = scene.proposal("align", unaligned, costs)
     else:
-        yield scene.proposal("tune", chosen, costs)
+        made = scene.proposal("tune", chosen, costs)
+    served = costs.without_host(spared)
+    calls_ns = scene.replay.length(costs) - scene.replay.length(served) if spared.any() else 0
+    yield replace(made, costs=served, calls_ns=calls_ns)
 
 
 def _tuned_durations(scene: Scene, gemms: Mask) -> Amounts:
@@ -82,18 +82,13 @@ def _usually_wins(scene: Scene) -> Mask:
 def _spared_dispatch(scene: Scene, served: Mask) -> Amounts:
     """The host's time in PyTorch's calls of cuBLAS, which a served call skips. A slow host spares more."""
     is_measured = hopper_bandwidth(scene.timeline) and scene.timeline.matching(_PYTORCHS_OPERATOR).any()
-    if scene.host.is_incomplete or not is_measured:
+    if scene.host.is_incomplete or not is_measured or scene.named(names.OWN_GEMM).any():
         return np.zeros(len(served))
     # cuBLAS launches a memset ahead of some kernels, and the call's dispatch then comes before that.
     clears = (scene.column("kind") == Kind.memset) & np.append(served[1:], False)
     begins = clears | (served & ~np.append(False, clears[:-1]))
     launch_ns = usual(scene.graph.call[served], 0)
     return np.where(begins, np.minimum(_SPARED_LAUNCHES * launch_ns, _MOST_SPARED * scene.host.dispatch), 0)
-
-
-def _gains_half(scene: Scene, padded: Costs, tuned: Costs) -> bool:
-    """Padding leaves the host's time as it is, so it may gain nothing where tuning does."""
-    return 2 * (scene.length - scene.replay.length(padded)) >= scene.length - scene.replay.length(tuned)
 
 
 def _right_after(scene: Scene, earlier: Mask, chosen: Mask) -> Mask:
