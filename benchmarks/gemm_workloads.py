@@ -87,6 +87,22 @@ def mixtral(size, *, trains):
     return workload
 
 
+def _short(kind, tokens, layers, hidden, inner, heads, **others):
+    """A decoder with so few tokens that the host limits its eager step."""
+
+    def build(size, *, trains):
+        sizes = {
+            "num_hidden_layers": max(size(layers), 2),
+            "hidden_size": size(hidden),
+            "intermediate_size": size(inner),
+        }
+        sizes |= {"ffn_dim": size(inner), "word_embed_proj_dim": size(hidden)} if kind == "opt" else {}
+        model = language_model(kind, num_attention_heads=heads, **sizes, **others)
+        return _text(model, tokens[0], size(tokens[1]), trains=trains, use_cache=False, logits_to_keep=int(not trains))
+
+    return build
+
+
 def _encoder_sizes(size):
     sizes = {"num_hidden_layers": max(size(12), 2), "hidden_size": size(768), "intermediate_size": size(3072)}
     return sizes | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # Both sides must be comparable.
@@ -174,6 +190,17 @@ def _block(module, rows, width, names=("x",), vocabulary=0):
 
 SUITE = {each.__name__: each for each in (wide_decoder, narrow_decoder, encoder, vision, experts)}
 MODELS = SUITE | {each.__name__: each for each in (gpt2, phi3, gemma, mixtral)}  # These run only when they are named.
+MODELS |= {
+    "phi3_1_token": _short("phi3", (1, 1), 12, 3072, 8192, 32, pad_token_id=0),
+    "qwen3_8_tokens": _short("qwen3", (8, 1), 12, 2048, 6144, 16, num_key_value_heads=8),
+    "mistral_8_tokens": _short("mistral", (8, 1), 8, 4096, 14336, 32, num_key_value_heads=8),
+    "gemma2_32_tokens": _short("gemma2", (32, 1), 10, 2304, 9216, 8, num_key_value_heads=4, vocab_size=65536),
+    "neox": _short("gpt_neox", (4, 1024), 12, 1024, 4096, 16, vocab_size=50304),
+    "stablelm": _short("stablelm", (1, 2048), 12, 2048, 5632, 32, num_key_value_heads=32),
+    "opt": _short("opt", (4, 1024), 12, 1024, 4096, 16, dropout=0.0),
+    "granite": _short("granite", (2, 1024), 8, 2048, 8192, 32, num_key_value_heads=8),
+    "starcoder2": _short("starcoder2", (2, 1024), 12, 1536, 6144, 12),
+}
 BLOCKS = {
     "gated_wide": lambda size, **_: _block(GatedMlp(size(4096), size(14336)), size(4096), size(4096)),
     "gated_narrow": lambda size, **_: _block(GatedMlp(size(896), size(4864)), size(16384), size(896)),
