@@ -40,8 +40,12 @@ def _text(model, batch, length, *, trains, autocasts=False, **options):
     return Workload(model, draw, run, autocasts)
 
 
+def _layer_sizes(size, layers, hidden, inner):
+    return {"num_hidden_layers": max(size(layers), 2), "hidden_size": size(hidden), "intermediate_size": size(inner)}
+
+
 def _decoder(kind, size, trains, layers, hidden, inner, heads, vocabulary, **others):
-    sizes = {"num_hidden_layers": max(size(layers), 2), "hidden_size": size(hidden), "intermediate_size": size(inner)}
+    sizes = _layer_sizes(size, layers, hidden, inner)
     sizes |= {"num_attention_heads": heads[0], "num_key_value_heads": heads[1], "vocab_size": size(vocabulary)}
     model = language_model(kind, **sizes, **others)
     # A prefill needs the logits of the last token only.
@@ -91,11 +95,7 @@ def _short(kind, tokens, layers, hidden, inner, heads, **others):
     """A decoder with so few tokens that the host limits its eager step."""
 
     def build(size, *, trains):
-        sizes = {
-            "num_hidden_layers": max(size(layers), 2),
-            "hidden_size": size(hidden),
-            "intermediate_size": size(inner),
-        }
+        sizes = _layer_sizes(size, layers, hidden, inner)
         sizes |= {"ffn_dim": size(inner), "word_embed_proj_dim": size(hidden)} if kind == "opt" else {}
         model = language_model(kind, num_attention_heads=heads, **sizes, **others)
         return _text(model, tokens[0], size(tokens[1]), trains=trains, use_cache=False, logits_to_keep=int(not trains))
@@ -104,7 +104,7 @@ def _short(kind, tokens, layers, hidden, inner, heads, **others):
 
 
 def _encoder_sizes(size):
-    sizes = {"num_hidden_layers": max(size(12), 2), "hidden_size": size(768), "intermediate_size": size(3072)}
+    sizes = _layer_sizes(size, 12, 768, 3072)
     return sizes | {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}  # Both sides must be comparable.
 
 

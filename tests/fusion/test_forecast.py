@@ -1,4 +1,4 @@
-"""What a trace of a compiled model says before it is tuned."""
+"""What a trace of a model, compiled or eager, says before it is tuned."""
 
 from itertools import cycle
 
